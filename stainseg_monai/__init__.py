@@ -1,0 +1,20 @@
+"""Stain normalization and nuclei segmentation for H&E images."""
+
+from typing import TYPE_CHECKING, Any
+
+from stainseg_monai.errors import StainsegError
+
+if TYPE_CHECKING:
+    from stainseg_monai.analysis.analyzer import Analyzer
+
+__version__ = "0.1.0"
+__all__ = ["Analyzer", "StainsegError", "__version__"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `stainseg --help` loads no numerical library.
+    if name == "Analyzer":
+        from stainseg_monai.analysis.analyzer import Analyzer
+
+        return Analyzer
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Whole images and slides, from pixels to output files."""

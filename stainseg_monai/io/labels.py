@@ -1,0 +1,77 @@
+"""Nuclei labels as int32 instance maps: 0 is background, and negative pixels are unannotated."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+from PIL import Image
+
+from stainseg_monai.errors import StainsegError
+
+UNANNOTATED = -1
+LABEL_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".nii", ".gz"})
+
+
+def read_labels(path: str | Path, rgb: np.ndarray | None = None) -> np.ndarray:
+    """Read an instance mask, or a binary one of either polarity; `rgb` is the image that it belongs to."""
+    path = Path(path)
+    mask = _read_mask(path)
+    if rgb is not None and mask.shape != rgb.shape[:2]:
+        raise StainsegError(
+            f"{path}: the label is {mask.shape[1]}×{mask.shape[0]} but its image is {rgb.shape[1]}×{rgb.shape[0]}; "
+            "export it at the image's size"
+        )
+    annotated = mask >= 0
+    values = np.unique(mask[annotated])
+    if len(values) == 2:
+        nuclei = _binary_nuclei(mask == values[1], mask == values[0], rgb)
+        instances = cv2.connectedComponents(nuclei.astype(np.uint8), connectivity=4)[1]
+    elif len(values) == 1:
+        instances = np.zeros(mask.shape, np.int32)
+    else:
+        instances = np.searchsorted(np.union1d(values, [0]), mask)
+    return np.where(annotated, instances, UNANNOTATED).astype(np.int32)
+
+
+def _binary_nuclei(high: np.ndarray, low: np.ndarray, rgb: np.ndarray | None) -> np.ndarray:
+    """Nuclei are the side that absorbs more red; without an image, the side with the smaller largest patch."""
+    if rgb is not None:
+        return high if rgb[high, 0].mean() <= rgb[low, 0].mean() else low
+    return min(high, low, key=lambda side: cv2.connectedComponentsWithStats(side.astype(np.uint8))[2][1:, 4].max())
+
+
+def _read_mask(path: Path) -> np.ndarray:
+    try:
+        mask = _read_array(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise StainsegError(f"{path}: cannot be read as a mask ({error}); give a PNG, TIFF or NIfTI file") from error
+    if mask.ndim == 3 and mask.shape[2] <= 4:
+        colour = mask[..., : 3 if mask.shape[2] >= 3 else 1]
+        is_grey = (colour == colour[..., :1]).all()
+        mask = colour[..., 0] if is_grey else _colours_as_ids(colour)
+    if mask.ndim != 2 or (mask.dtype.kind == "f" and (mask != np.round(mask)).any()):
+        raise StainsegError(f"{path}: not a 2D mask of whole numbers; give instance ids, with 0 for background")
+    return mask.astype(np.int64)
+
+
+def _colours_as_ids(rgb: np.ndarray) -> np.ndarray:
+    """One id a colour; the commonest colour is the background."""
+    _, ids, counts = np.unique(rgb @ np.array([1 << 32, 1 << 16, 1]), return_inverse=True, return_counts=True)
+    return np.where(ids == counts.argmax(), 0, ids + 1).reshape(rgb.shape[:2])
+
+
+def _read_array(path: Path) -> np.ndarray:
+    suffix = path.suffix.lower()
+    if suffix in (".nii", ".gz"):
+        import nibabel
+
+        try:
+            volume = np.asanyarray(nibabel.load(path).dataobj)
+        except nibabel.filebasedimages.ImageFileError as error:
+            raise ValueError(error) from error
+        return volume.squeeze(tuple(axis for axis in range(2, volume.ndim) if volume.shape[axis] == 1)).T
+    if suffix in (".tif", ".tiff"):
+        return tifffile.imread(path)
+    with Image.open(path) as picture:
+        return np.asarray(picture)

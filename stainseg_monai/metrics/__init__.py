@@ -1,0 +1,1 @@
+"""Scores for segmentation and for colour."""

@@ -1,0 +1,52 @@
+"""Scores for one predicted instance map against the true one."""
+
+import numpy as np
+
+from stainseg_monai.errors import StainsegError
+
+SEGMENTATION_SCORES = ("f1", "miou", "aji", "pq")
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    """With nothing to find and nothing found, the prediction is perfect."""
+    return float(numerator / denominator) if denominator else 1.0
+
+
+def _instances(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's instance, renumbered from 0 with -1 for background, and each instance's area."""
+    index = np.full(ids.shape, -1)
+    _, index[ids > 0], areas = np.unique(ids[ids > 0], return_inverse=True, return_counts=True)
+    return index, areas
+
+
+def segmentation_scores(prediction: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Pixel F1 (Dice), mean IoU of nuclei and background, aggregated Jaccard index, and panoptic quality.
+
+    The values of the ids do not matter. Pixels that are negative in `truth` are left out.
+    """
+    if prediction.shape != truth.shape:
+        raise StainsegError(f"the prediction has shape {prediction.shape} but the truth has {truth.shape}")
+    annotated = truth >= 0
+    predicted, predicted_areas = _instances(prediction[annotated])
+    true, true_areas = _instances(truth[annotated])
+
+    both = (predicted >= 0) & (true >= 0)
+    shared, total = both.sum(), predicted_areas.sum() + true_areas.sum()
+    nuclei_iou = _ratio(shared, total - shared)
+    background_iou = _ratio(len(true) - (total - shared), len(true) - shared)
+
+    pairs, overlap = np.unique(true[both] * len(predicted_areas) + predicted[both], return_counts=True)
+    pair_true, pair_predicted = np.divmod(pairs, max(len(predicted_areas), 1))
+    union = true_areas[pair_true] + predicted_areas[pair_predicted] - overlap
+    iou = overlap / union
+
+    # Each true nucleus takes its best overlap; equal IoUs go by overlap, so that the ids do not decide.
+    by_iou = np.lexsort((-overlap, -iou, pair_true))
+    best = by_iou[np.unique(pair_true[by_iou], return_index=True)[1]]
+    unmatched = np.delete(true_areas, pair_true[best]).sum() + np.delete(predicted_areas, pair_predicted[best]).sum()
+    return {
+        "f1": _ratio(2 * shared, total),
+        "miou": (nuclei_iou + background_iou) / 2,
+        "aji": _ratio(overlap[best].sum(), union[best].sum() + unmatched),
+        "pq": _ratio(2 * iou[iou > 0.5].sum(), len(true_areas) + len(predicted_areas)),
+    }

@@ -1,0 +1,1 @@
+"""Nuclei as maps, runs of pixels, outlines and measurements."""

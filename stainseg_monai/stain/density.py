@@ -1,0 +1,25 @@
+"""Optical density, in which stains add up."""
+
+import numpy as np
+
+# Absorbance of red, green and blue by each stain (Ruifrok and Johnston, 2001), as rows.
+TYPICAL_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
+WHITE = np.full(3, 255.0)
+
+
+def to_density(rgb: np.ndarray, glass: np.ndarray = WHITE) -> np.ndarray:
+    """Natural-log absorbance of 0–255 colours against the colour of bare glass."""
+    return np.log((glass + 1) / (rgb + 1.0))
+
+
+def from_density(density: np.ndarray, glass: np.ndarray = WHITE) -> np.ndarray:
+    return (glass + 1) * np.exp(-density) - 1
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def stain_basis(stains: np.ndarray) -> np.ndarray:
+    """3×3 rows: hematoxylin, eosin, and the direction that neither explains."""
+    return unit_rows(np.vstack([stains, np.cross(stains[0], stains[1])]))

@@ -1,0 +1,33 @@
+"""Tell stained tissue from glass by colour alone, so that dim or tinted glass is still glass."""
+
+import cv2
+import numpy as np
+
+from stainseg_monai.nuclei.grid import CELL
+
+_SAMPLES_PER_CELL = 4
+
+
+def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
+    """Both stains absorb green more than red and blue together; glass, dust and most ink do not."""
+    red, green, blue = (rgb[..., channel].astype(np.float32) for channel in range(3))
+    return np.sqrt(red * blue) - green > 6
+
+
+def is_tissue(rgb: np.ndarray) -> np.ndarray:
+    """H&E colours, and the orange and brown of saffron, blood and pigment."""
+    is_warm = rgb[..., 0].astype(np.int16) - np.minimum(rgb[..., 1], rgb[..., 2]) > 30
+    return is_hematoxylin_or_eosin(rgb) | is_warm
+
+
+def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
+    """For pixels on the network's grid, the share of each cell that is tissue."""
+    columns, rows = model_rgb.shape[1] // CELL, model_rgb.shape[0] // CELL
+    size = columns * _SAMPLES_PER_CELL, rows * _SAMPLES_PER_CELL
+    samples = is_tissue(cv2.resize(model_rgb, size, interpolation=cv2.INTER_LINEAR))
+    return cv2.resize(samples.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def has_tissue(share: np.ndarray) -> np.ndarray:
+    """Cells with more tissue than one speck of noise gives."""
+    return share > 1 / _SAMPLES_PER_CELL**2

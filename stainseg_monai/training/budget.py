@@ -1,0 +1,24 @@
+"""A limit on a run's wall-clock time."""
+
+import time
+
+from stainseg_monai.errors import StainsegError
+
+
+class Budget:
+    """Counts from its creation, on top of the time that a resumed run had already spent."""
+
+    def __init__(self, minutes: float | None = None) -> None:
+        if minutes is not None and (isinstance(minutes, bool) or not isinstance(minutes, int | float) or minutes <= 0):
+            raise StainsegError(f"minutes must be a positive number, not {minutes!r}")
+        self._seconds = float("inf") if minutes is None else 60 * minutes
+        self._created = time.monotonic()
+        self.spent_before = 0.0
+
+    @property
+    def spent(self) -> float:
+        return self.spent_before + time.monotonic() - self._created
+
+    @property
+    def left(self) -> float:
+        return self._seconds - self.spent

@@ -1,0 +1,98 @@
+"""Keep the best weights of a run as a complete bundle."""
+
+import copy
+import io
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from torch import nn
+
+from stainseg_monai.io.atomic import write_bytes
+from stainseg_monai.io.bundle import DEFAULT_WEIGHTS, Bundle
+from stainseg_monai.networks.export import to_onnx
+from stainseg_monai.training.trainer import BudgetedTrainer, Validation
+
+_CARD = """# Model card: {name}
+
+Finds nuclei in H&E images at {mpp} µm/px. For research: this is no approved medical device.
+
+    stainseg run SLIDE --output DIR --model THIS_FOLDER
+
+| | |
+|---|---|
+| Network | {network} |
+| Started from | {started_from} |
+| Training fields | {data} |
+| Licence | {licence} |
+| Weights | step {step}, the best on validation |
+| Validation | {scores} |
+
+The validation fields chose these weights, so their scores flatter them. Tissues, stains and scanners unlike the
+training data are untested: check on labels of your own with `stainseg evaluate`.
+"""
+
+
+class BundleWriter:
+    """`bundle` gives the configs to copy; `started_from` is the bundle whose weights the run began with."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        output_dir: str | Path,
+        network: nn.Module,
+        architecture: Mapping[str, Any],
+        started_from: Bundle | None = None,
+    ) -> None:
+        self._source, self._root = bundle, Path(output_dir)
+        self._network, self._architecture, self._started_from = network, dict(architecture), started_from
+
+    def attach(self, trainer: BudgetedTrainer) -> None:
+        trainer.add_event_handler(Validation.IMPROVED, self._write)
+
+    def _write(self, trainer: BudgetedTrainer) -> None:
+        weights = io.BytesIO()
+        torch.save({name: value.cpu().contiguous() for name, value in self._network.state_dict().items()}, weights)
+        write_bytes(self._root / "models" / DEFAULT_WEIGHTS, weights.getvalue())
+        self._copy_configs()
+        self._describe(trainer)
+        written = Bundle(self._root)
+        write_bytes(written.onnx, to_onnx(self._network))
+        for stale in set(written.onnx.parent.glob("*.onnx")) - {written.onnx}:
+            stale.unlink()
+
+    def _copy_configs(self) -> None:
+        for file in (self._source.root / "configs").iterdir():
+            content = file.read_bytes()
+            config = yaml.safe_load(content) if file.suffix == ".yaml" else {}
+            if config.get("architecture", self._architecture) != self._architecture:
+                content = yaml.safe_dump({**config, "architecture": self._architecture}, sort_keys=False).encode()
+            if file.name != "metadata.json":
+                write_bytes(self._root / "configs" / file.name, content)
+
+    def _describe(self, trainer: BudgetedTrainer) -> None:
+        fields = Counter(item.get("set", "unnamed") for item in trainer.loader.dataset.data)
+        origin = self._started_from.provenance if self._started_from else None
+        provenance = {
+            "name": self._root.resolve().name,
+            "licence": "that of the training data" + (f", and {origin['licence']}" if origin else ""),
+            "data": ", ".join(f"{count} of {name}" for name, count in fields.items()),
+            "started_from": origin["name"] if origin else "no weights that saw nuclei labels",
+        }
+        scores = {name: round(value, 4) for name, value in trainer.best.items() if name != "step"}
+        metadata = copy.deepcopy(self._source.metadata)
+        metadata.update(data_source=provenance["data"], eval_metrics={f"validation_{k}": v for k, v in scores.items()})
+        metadata["stainseg"]["weights"] = {DEFAULT_WEIGHTS: provenance}
+        write_bytes(self._root / "configs" / "metadata.json", json.dumps(metadata, indent=2).encode())
+        card = _CARD.format(
+            **provenance,
+            mpp=metadata["stainseg"]["mpp"],
+            network=json.dumps(self._architecture),
+            step=trainer.best["step"],
+            scores=", ".join(f"{name} {value:.3f}" for name, value in scores.items()),
+        )
+        write_bytes(self._root / "docs" / "README.md", card.encode())

@@ -1,0 +1,18 @@
+"""MONAI transforms. Images are channel-first RGB from 0 to 1, indexed (channel, y, x)."""
+
+from stainseg_monai.transforms.artefacts import RandGlassd, RandScannerd
+from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
+from stainseg_monai.transforms.stain import RandStain, RandStaind
+from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd
+
+__all__ = [
+    "DecodeNucleid",
+    "LoadTiled",
+    "NucleiTargetsd",
+    "RandFieldCropd",
+    "RandGlassd",
+    "RandScannerd",
+    "RandStain",
+    "RandStaind",
+    "ToModelGridd",
+]
