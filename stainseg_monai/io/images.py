@@ -25,8 +25,11 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_UNTILED_PIXELS)
 
 
-def open_slide(path: str | Path) -> Slide:
-    path = Path(path)
+def open_slide(source: str | Path | np.ndarray) -> Slide:
+    """A file, or H×W×3 uint8 pixels."""
+    if not isinstance(source, str | Path):
+        return ArraySlide(source)
+    path = Path(source)
     if not path.is_file():
         raise StainsegError(f"{path}: no such file; check the path")
     try:

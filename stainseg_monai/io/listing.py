@@ -36,7 +36,7 @@ def by_stem(files: Iterable[Path]) -> dict[str, Path]:
 
 def list_images(paths: str | Path | Iterable[str | Path]) -> list[Entry]:
     """The images named by files, folders and manifests."""
-    entries = []
+    entries: list[Entry] = []
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         if path.is_dir():
             if not (files := files_in(path, IMAGE_SUFFIXES)):

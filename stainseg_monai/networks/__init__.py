@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from stainseg_monai.networks.models import AttCycle, EncoderDecoders, FastNet, TransCycle
 
-from stainseg_monai.networks.fast import FastNet
+__all__ = ["AttCycle", "FastNet", "TransCycle", "build_network"]
 
-__all__ = ["FastNet", "build_network"]
-
-_ARCHITECTURES = {network.__name__: network for network in (FastNet,)}
+_ARCHITECTURES = {network.__name__: network for network in (FastNet, AttCycle, TransCycle)}
 
 
-def build_network(architecture: Mapping[str, Any]) -> nn.Module:
+def build_network(architecture: Mapping[str, Any]) -> EncoderDecoders:
     """`architecture` is a class's `name` and its arguments: plain data, which training copies into its bundle."""
     arguments = dict(architecture)
     return _ARCHITECTURES[arguments.pop("name")](**arguments)

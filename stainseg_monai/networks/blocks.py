@@ -17,12 +17,6 @@ def conv_stack(channels: int, count: int) -> nn.Sequential:
     return nn.Sequential(*(conv_norm_relu(channels, channels) for _ in range(count)))
 
 
-def subpixel_head(in_channels: int, out_channels: int, scale: int, kernel: int = 3) -> nn.Sequential:
-    """Predict `scale`² output pixels from each input pixel."""
-    conv = nn.Conv2d(in_channels, out_channels * scale**2, kernel, padding=kernel // 2)
-    return nn.Sequential(conv, nn.PixelShuffle(scale))
-
-
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()

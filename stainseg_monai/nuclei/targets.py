@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 FOREGROUND, CENTRE, OFFSET_X, OFFSET_Y = range(4)
-NUCLEI_CHANNELS = 4
+NUCLEI_CHANNEL_NAMES = ("nucleus", "centre", "offset_x", "offset_y")
 ANNOTATED = 4  # the targets' extra channel
 OFFSET_UNIT = 8.0  # network pixels; keeps offsets near the size of the other outputs
 SUPERSAMPLING = 2  # labels are this much finer than the maps, so that edges fall between pixels

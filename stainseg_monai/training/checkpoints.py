@@ -31,7 +31,8 @@ class Checkpoints:
             self._resume(trainer)
         elif not self._path.parent.exists() and self._output_dir.exists() and any(self._output_dir.iterdir()):
             raise StainsegError(f"{self._output_dir}: holds files that are not a training run's; name a new folder")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        # Marks the folder as a run's before the bundle is written into it.
+        trainer.add_event_handler(Validation.IMPROVED, lambda: self._path.parent.mkdir(parents=True, exist_ok=True))
         trainer.add_event_handler(Validation.COMPLETED, self._save)
 
     def _resume(self, trainer: BudgetedTrainer) -> None:

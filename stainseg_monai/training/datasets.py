@@ -37,7 +37,7 @@ class FieldDataset(Dataset):
     @cached_property
     def fields(self) -> list[Field]:
         if not self.data:
-            raise StainsegError("a split has no fields; check the manifest's split column")
+            raise StainsegError("no fields to learn from or validate on; check dataset_dir and any split column")
         return [_keep_part(self._load(item)) for item in self.data]
 
     def __len__(self) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -27,10 +28,13 @@ class Monitor:
         if trainer.state.rank != 0:
             return
         # Points that a killed run wrote after its last checkpoint are dropped.
-        resumed_at = trainer.state.iteration + 1 if trainer.state.iteration else None
-        self._writer = SummaryWriter(str(self._log_dir), purge_step=resumed_at)
+        self._purge_from = trainer.state.iteration + 1 if trainer.state.iteration else None
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._record_step)
         trainer.add_event_handler(Validation.COMPLETED, self._record_validation)
+
+    @cached_property
+    def _writer(self) -> SummaryWriter:
+        return SummaryWriter(str(self._log_dir), purge_step=self._purge_from)
 
     def _record_step(self, trainer: BudgetedTrainer) -> None:
         self._losses.update(trainer.state.output)

@@ -34,7 +34,7 @@ class LabelledFields:
 
     def __init__(
         self,
-        sets: str | Path | Sequence[str | Path],
+        sets: str | Path | Sequence[str | Path] | None,
         validation: float = 0.1,
         test: float = 0.0,
         shares: Mapping[str, float] | None = None,
@@ -42,7 +42,7 @@ class LabelledFields:
         self.train: list[Field] = []
         self.validation: list[Field] = []
         self.test: list[Field] = []
-        paths = [Path(path) for path in ensure_tuple(sets)]
+        paths = [Path(path) for path in ensure_tuple(sets or ())]
         if shares and set(shares) != {path.name for path in paths}:
             raise StainsegError(f"shares must name just these sets: {', '.join(path.name for path in paths)}")
         for path in paths:

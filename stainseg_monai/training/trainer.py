@@ -51,9 +51,7 @@ class BudgetedTrainer(Trainer):
         mixed: bool = True,
         train_handlers: Sequence | None = None,
     ) -> None:
-        super().__init__(
-            device, max_epochs, train_data_loader, epoch_length, event_names=[Validation], decollate=False
-        )
+        super().__init__(device, max_epochs, train_data_loader, epoch_length, event_names=[Validation], decollate=False)
         self.loader, self.networks, self.optimizers = train_data_loader, networks, optimizers
         self.validator, self.budget, self.decay_from, self.mixed = validator, budget, decay_from, mixed
         self.progress = 0.0

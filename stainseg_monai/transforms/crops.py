@@ -26,7 +26,9 @@ class RandFieldCropd(Randomizable, Transform):
         side = self.size * SUPERSAMPLING
         to_field, size = self._draw_warp(data, side), (side, side)
         flags = cv2.WARP_INVERSE_MAP
-        rgb = cv2.warpAffine(data["image"], to_field, size, flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        rgb = cv2.warpAffine(
+            data["image"], to_field, size, flags=flags | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT
+        )
         image = to_channels(cv2.resize(rgb, (self.size, self.size), interpolation=cv2.INTER_AREA))
         if "label" not in data:
             return {"image": image, "label": np.full(size, UNANNOTATED, np.int32)}

@@ -10,7 +10,7 @@ from monai.transforms import Transform
 from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.labels import read_labels
-from stainseg_monai.io.slide import ArraySlide, check_untiled_size
+from stainseg_monai.io.slide import check_untiled_size
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.grid import ModelGrid
 from stainseg_monai.stain.tissue import has_tissue, tissue_share
@@ -27,8 +27,7 @@ class LoadTiled(Transform):
         self.mpp = mpp
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        source = data["image"]
-        with open_slide(source) if isinstance(source, str | Path) else ArraySlide(source) as slide:
+        with open_slide(data["image"]) as slide:
             pixel_size = slide.pixel_size(data.get("mpp") or self.mpp)
             check_untiled_size(slide.name, slide.bounds.width, slide.bounds.height)
             item = {**data, "image": slide.read(slide.bounds), "pixel_size": pixel_size}

@@ -1,6 +1,6 @@
 # Settings
 bundle_root: .
-dataset_dir: labelled      # a folder with images/ and labels/, a manifest, or a list of those
+dataset_dir: null          # a folder with images/ and labels/, a manifest, or a list of those
 output_dir: trained_fast   # becomes a bundle; the same command resumes a run in it
 mpp: null                  # for images whose file or manifest row gives none
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
@@ -11,6 +11,7 @@ steps_per_epoch: 1000
 batch_size: 8
 crop_size: 128
 learning_rate: 0.004
+stain_strength: 1.0
 num_workers: 0
 seed: 0
 device_name: auto
@@ -37,7 +38,7 @@ train:
     _target_: Compose
     transforms:
       - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: "$@bundle.settings['mpp']"}
-      - {_target_: stainseg_monai.transforms.RandStaind}
+      - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
       - {_target_: stainseg_monai.transforms.RandScannerd}
       - {_target_: stainseg_monai.transforms.NucleiTargetsd}

@@ -1,0 +1,172 @@
+"""The one analysis path behind every interface."""
+
+from collections.abc import Callable, Generator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stainseg_monai.analysis.results import Result, TileResult
+from stainseg_monai.analysis.runtimes import Runtime, open_runtime
+from stainseg_monai.analysis.tiling import (
+    MAX_TILE,
+    MIN_TILE,
+    Tile,
+    default_workers,
+    map_in_order,
+    plan_tiles,
+    with_halo,
+)
+from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.io.slide import ArraySlide, Slide
+from stainseg_monai.nuclei.decoder import Decoder
+from stainseg_monai.nuclei.grid import CELL, ModelGrid
+from stainseg_monai.nuclei.instances import Nuclei
+from stainseg_monai.stain.colour_map import ColourMap
+from stainseg_monai.stain.density import to_density
+from stainseg_monai.stain.methods import DEFAULT_METHOD, METHODS
+from stainseg_monai.stain.reference import Reference
+from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.tissue import has_tissue, tissue_share
+
+
+class Analyzer:
+    """Normalizes the stain of H&E images and finds their nuclei. Make one and reuse it, from any thread.
+
+    Args:
+        model: a shipped model's name, or a bundle's folder.
+        normalizer: `macenko`, `vahadane`, `reinhard`, `none`, or a `.cube` file.
+        reference: an image, slide, folder or array whose stain to match; by default the bundle's.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        tile_size: the side of a tile in the input's pixels. It affects speed and memory, not the result.
+        precision: `auto` for the fastest format that the hardware has, or `f32`.
+        workers: how many tiles to work on at once; by default one a core.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Bundle = "fast",
+        normalizer: str | Path | None = None,
+        reference: str | Path | np.ndarray | None = None,
+        device: str = "auto",
+        tile_size: int | None = None,
+        precision: str = "auto",
+        workers: int | None = None,
+    ) -> None:
+        if tile_size is not None and not (isinstance(tile_size, int) and MIN_TILE <= tile_size <= MAX_TILE):
+            raise StainsegError(f"tile_size must be a whole number from {MIN_TILE} to {MAX_TILE}, not {tile_size!r}")
+        if precision not in ("auto", "f32"):
+            raise StainsegError(f"unknown precision {precision!r}; use auto or f32")
+        self.bundle = Bundle.find(model)
+        self.normalizer = str(normalizer or DEFAULT_METHOD)
+        self.fixed_map = self._open_normalizer()
+        self.reference = Reference.open(self.bundle.reference_file if reference is None else reference)
+        self.decoder = Decoder(**self.bundle.settings["thresholds"])
+        self.device, self.tile_size, self.precision = str(device), tile_size, precision
+        self.workers = workers or default_workers()
+        given = "array" if isinstance(reference, np.ndarray) else reference and Path(reference).name
+        self._reference_name = given or "the model's"
+
+    def __call__(self, rgb: np.ndarray, mpp: float | PixelSize) -> Result:
+        """Analyse H×W×3 uint8 pixels of `mpp` µm each."""
+        slide = ArraySlide(rgb)
+        return Result(slide.bounds, list(self.prepare(slide, PixelSize.stated(mpp)).results()))
+
+    def prepare(self, slide: Slide, pixel_size: PixelSize) -> "SlideAnalysis":
+        """Fit the slide's stain and plan its tiles."""
+        return SlideAnalysis(self, slide, pixel_size)
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return open_runtime(self.bundle, self.device, self.precision == "f32", self.workers)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "model": self.bundle.provenance["name"],
+            "normalizer": Path(self.normalizer).name,
+            "reference": self._reference_name,
+            "tile_size": self.tile_size,
+            **self.runtime.description,
+        }
+
+    def _open_normalizer(self) -> ColourMap | None:
+        if self.normalizer.lower() in (*METHODS, "none"):
+            self.normalizer = self.normalizer.lower()
+            return None
+        if self.normalizer.lower().endswith(".cube"):
+            return ColourMap.from_cube(self.normalizer)
+        raise StainsegError(f"unknown normalizer {self.normalizer!r}; use {', '.join(METHODS)}, none or a .cube file")
+
+
+class SlideAnalysis:
+    """One slide's pass. All that depends on the whole slide is settled here, before the first tile."""
+
+    def __init__(self, analyzer: Analyzer, slide: Slide, pixel_size: PixelSize) -> None:
+        self.analyzer, self.slide, self.pixel_size = analyzer, slide, pixel_size
+        self._grid = ModelGrid.over(pixel_size, analyzer.bundle.settings["mpp"])
+        self.tiles = plan_tiles(slide.bounds, self._grid, analyzer.tile_size)
+        self._runtime = analyzer.runtime
+        self.sample = ColourSample.of(slide)
+        self.colour_map = analyzer.fixed_map
+        if analyzer.normalizer in METHODS:
+            self.colour_map = analyzer.reference.colour_map(self.sample, analyzer.normalizer)
+        levels = to_density(np.arange(256)[:, None, None], self.sample.glass)
+        self._hematoxylin_per_level = (levels * analyzer.reference.hematoxylin_weights).astype(np.float32)
+
+    def results(
+        self, in_worker: Callable[[TileResult], object] = lambda tile: tile.normalized
+    ) -> Generator[TileResult, None, None]:
+        """Each tile's result, row by row. `in_worker` is further work on it that may run in parallel."""
+
+        def work(tile: Tile) -> TileResult:
+            result = self._analyse(tile)
+            in_worker(result)
+            return result
+
+        return map_in_order(work, self.tiles, min(self.analyzer.workers, len(self.tiles)))
+
+    def _analyse(self, tile: Tile) -> TileResult:
+        raw = self.slide.read(tile.window)
+        model_rgb = self._grid.to_model(raw)
+        tissue = has_tissue(tissue_share(model_rgb))
+        nuclei = Nuclei.none()
+        if (part := self._around_tissue(tile, tissue)) is not None:
+            cells = self._cells(part).within(self._cells(tile.window))
+            maps = self._runtime(model_rgb[*(slice(span.start * CELL, span.stop * CELL) for span in cells)])
+            nuclei = self.analyzer.decoder(maps, tissue[cells], self._grid, self.pixel_size, part, tile.core)
+        return TileResult(
+            core=tile.core,
+            window=tile.window,
+            pixel_size=self.pixel_size,
+            raw=raw,
+            nuclei=nuclei,
+            tissue_mm2=self._tissue_mm2(tile, tissue),
+            normalize=self.colour_map or np.ascontiguousarray,
+            hematoxylin_per_level=self._hematoxylin_per_level,
+        )
+
+    def _cells(self, box: Box) -> Box:
+        x, y = self._grid
+        left, top, right, bottom = box.snap(x, y)
+        return Box(left // x, top // y, right // x, bottom // y)
+
+    def _around_tissue(self, tile: Tile, tissue: np.ndarray) -> Box | None:
+        """The part of the window that the network must see, if any tissue is in or beside the core."""
+        window = self._cells(tile.window)
+        near = self._cells(tile.core).grow(1, 1).clip(window)
+        rows, columns = np.nonzero(tissue[near.within(window)])
+        if not len(rows):
+            return None
+        first = (np.array([columns.min(), rows.min()]) + near[:2] - 1) * self._grid
+        last = (np.array([columns.max(), rows.max()]) + near[:2] + 2) * self._grid
+        return with_halo(Box(*first.tolist(), *last.tolist()), self._grid).clip(tile.window)
+
+    def _tissue_mm2(self, tile: Tile, tissue: np.ndarray) -> float:
+        core, window = tile
+        heights = np.diff((window.top + np.arange(tissue.shape[0] + 1) * self._grid.y).clip(core.top, core.bottom))
+        widths = np.diff((window.left + np.arange(tissue.shape[1] + 1) * self._grid.x).clip(core.left, core.right))
+        return float(heights @ tissue @ widths) * self.pixel_size.area / 1e6

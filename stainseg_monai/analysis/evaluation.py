@@ -1,0 +1,101 @@
+"""Score a model, saved masks or normalized images, per image and overall."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.sinks import LabelsSink, NiftiSink, NormalizedSink
+from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.atomic import write_bytes
+from stainseg_monai.io.images import IMAGE_SUFFIXES, open_slide, read_image
+from stainseg_monai.io.labels import LABEL_SUFFIXES, read_labels
+from stainseg_monai.io.listing import by_stem, file_stem, files_in, list_labelled
+from stainseg_monai.metrics.colour import colour_scores
+from stainseg_monai.metrics.segmentation import segmentation_scores
+
+
+class Scores:
+    """Rows of (image name, scores). `overall` is the mean over images."""
+
+    def __init__(self, rows: list[tuple[str, dict[str, float]]]) -> None:
+        self.rows = rows
+        self.overall = {name: float(np.mean([scores[name] for _, scores in rows])) for name in rows[0][1]}
+
+    def __str__(self) -> str:
+        rows = [*self.rows, ("overall", self.overall)]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"{name:{width}}" + "".join(f"{value:9.4f}" for value in scores.values()) for name, scores in rows]
+        return "\n".join([f"{'image':{width}}" + "".join(f"{name:>9}" for name in self.overall), *lines])
+
+    def save(self, path: Path) -> None:
+        """As JSON if the name says so, else as CSV."""
+        if path.suffix.lower() == ".json":
+            plain = {"images": [{"image": name, **scores} for name, scores in self.rows], "overall": self.overall}
+            strict = json.loads(json.dumps(plain), parse_constant=lambda _: None)  # JSON has no infinity
+            write_bytes(path, json.dumps(strict, indent=2).encode())
+            return
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["image", *self.overall])
+        for name, scores in [*self.rows, ("overall", self.overall)]:
+            writer.writerow([f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name, *scores.values()])
+        write_bytes(path, text.getvalue().encode())
+
+
+def score_model(analyzer: Analyzer, labelled: str | Path, split: str | None = None, mpp: float | None = None) -> Scores:
+    """Without `split`: the test rows if the manifest names any, else every image."""
+    entries = list_labelled(labelled)
+    split = split or ("test" if any(entry.split == "test" for entry in entries) else None)
+    if not (chosen := [entry for entry in entries if split is None or entry.split == split.lower()]):
+        raise StainsegError(f"{labelled}: no row has the split {split!r}; check the manifest's split column")
+    rows = []
+    for entry in chosen:
+        with open_slide(entry.image) as slide:
+            pixel_size, rgb = slide.pixel_size(entry.mpp or mpp), slide.read(slide.bounds)
+        truth = read_labels(str(entry.label), rgb)
+        rows.append((file_stem(entry.image), segmentation_scores(analyzer(rgb, pixel_size).labels, truth)))
+    return Scores(rows)
+
+
+def score_masks(predictions: str | Path, labels: str | Path) -> Scores:
+    pairs = _pairs(Path(predictions), Path(labels), LABEL_SUFFIXES, [LabelsSink.file_name, NiftiSink.file_name])
+    return _score_pairs(pairs, read_labels, segmentation_scores)
+
+
+def score_images(images: str | Path, targets: str | Path) -> Scores:
+    pairs = _pairs(Path(images), Path(targets), IMAGE_SUFFIXES, [NormalizedSink.file_name])
+    return _score_pairs(pairs, read_image, colour_scores)
+
+
+def _score_pairs(pairs: Iterator[tuple[Path, Path]], read: Callable, score: Callable) -> Scores:
+    rows = []
+    for ours, truth in list(pairs):
+        arrays = read(ours), read(truth)
+        try:
+            rows.append((file_stem(truth), score(*arrays)))
+        except StainsegError as error:
+            raise StainsegError(f"{ours} against {truth}: {error}") from None
+    return Scores(rows)
+
+
+def _pairs(ours: Path, truth: Path, suffixes: frozenset[str], run_files: list[str]) -> Iterator[tuple[Path, Path]]:
+    """Pair by name. `ours` may also be the output folder of `stainseg run`."""
+    for path in (ours, truth):
+        if not path.exists():
+            raise StainsegError(f"{path}: no such file or folder; check the path")
+    if ours.is_file() and truth.is_file():
+        yield ours, truth
+        return
+    found = by_stem(files_in(ours, suffixes) if ours.is_dir() else [ours])
+    if not (wanted := by_stem(files_in(truth, suffixes) if truth.is_dir() else [truth])):
+        raise StainsegError(f"{truth}: the folder holds nothing to score against; name the folder that does")
+    for stem, file in wanted.items():
+        match = found.get(stem) or next((path for name in run_files if (path := ours / stem / name).exists()), None)
+        if match is None:
+            raise StainsegError(f"{ours}: has no file named {stem} and no {stem}/{run_files[0]}, to pair with {file}")
+        yield match, file

@@ -1,0 +1,120 @@
+"""Run a bundle's network on the fastest runtime at hand: H×W×3 uint8 in, C×H×W float32 out, from any thread."""
+
+import ctypes
+import queue
+import sys
+import threading
+from types import ModuleType
+from typing import Protocol
+
+import numpy as np
+
+from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.bundle import Bundle
+
+
+class Runtime(Protocol):
+    description: dict[str, str]
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray: ...
+
+
+def open_runtime(bundle: Bundle, device: str, exact: bool, workers: int) -> Runtime:
+    """`exact` keeps float32 where a shorter format would be faster."""
+    if device == "cpu" or (device == "auto" and not _has_cuda()):
+        return OpenVinoRuntime(bundle, exact, workers)
+    return TorchRuntime(bundle, device, exact)
+
+
+def _has_cuda() -> bool:
+    # Importing PyTorch takes longer than analysing a tile, so look for the driver first.
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _import_openvino() -> ModuleType:
+    """Import it without its model converter, which reports each import over the network."""
+    converter = "openvino.tools.ovc"
+    if "openvino" not in sys.modules:
+        sys.modules[converter] = None  # type: ignore[assignment]
+    try:
+        import openvino
+    finally:
+        if sys.modules.get(converter) is None:
+            sys.modules.pop(converter, None)
+    return openvino
+
+
+class OpenVinoRuntime:
+    """One single-threaded stream for each worker: tiles in parallel waste less than threads within a layer."""
+
+    def __init__(self, bundle: Bundle, exact: bool, workers: int) -> None:
+        ov = _import_openvino()
+        core = ov.Core()
+        try:
+            model = core.read_model(self._onnx(bundle))
+        except RuntimeError as error:
+            raise StainsegError(f"{bundle.onnx}: damaged; delete it, and the weights will be used") from error
+        steps = ov.preprocess.PrePostProcessor(model)
+        steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+        steps.input().model().set_layout(ov.Layout("NCHW"))
+        steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
+        has_bfloat = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        precision = "bf16" if has_bfloat and not exact else "f32"
+        settings = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "NUM_STREAMS": workers,
+            "INFERENCE_NUM_THREADS": workers,
+            "ENABLE_CPU_PINNING": False,
+        }
+        compiled = core.compile_model(steps.build(), "CPU", settings)
+        self.description = {"runtime": "openvino", "device": "cpu", "precision": precision}
+        self._requests: queue.LifoQueue = queue.LifoQueue()
+        for _ in range(workers):
+            self._requests.put(compiled.create_infer_request())
+
+    @staticmethod
+    def _onnx(bundle: Bundle) -> bytes:
+        if bundle.onnx.is_file():
+            return bundle.onnx.read_bytes()
+        from stainseg_monai.networks.export import to_onnx
+        from stainseg_monai.networks.loading import load_network
+
+        return to_onnx(load_network(bundle))
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        request = self._requests.get()
+        try:
+            return request.infer(np.ascontiguousarray(rgb)[None])[0][0]
+        finally:
+            self._requests.put(request)
+
+
+class TorchRuntime:
+    """For CUDA. Pixels cross to the device as bytes, and other workers read and decode while one infers."""
+
+    def __init__(self, bundle: Bundle, device: str, exact: bool) -> None:
+        import torch
+
+        from stainseg_monai.networks.loading import load_network
+        from stainseg_monai.networks.precision import pick_device
+
+        self._device = pick_device(device)
+        self._dtype = torch.float16 if self._device.type == "cuda" and not exact else torch.float32
+        self._network = load_network(bundle).to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._lock = threading.Lock()
+        precision = "f16" if self._dtype == torch.float16 else "f32"
+        self.description = {"runtime": "torch", "device": str(self._device), "precision": precision}
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        import torch
+
+        pixels = torch.from_numpy(np.array(rgb))
+        with self._lock, torch.inference_mode():
+            image = pixels.to(self._device).permute(2, 0, 1)[None].to(self._dtype) / 255
+            return self._network(image)[0].float().contiguous().cpu().numpy()

@@ -1,0 +1,36 @@
+"""ResNet-50 as an encoder."""
+
+from collections.abc import Sequence
+
+import torch
+from monai.networks.nets import resnet50
+from torch import nn
+
+from stainseg_monai.networks.blocks import conv_norm_relu
+
+RESNET_WIDTHS = (64, 256, 512, 2048)
+
+
+class ResNetEncoder(nn.Module):
+    """Features at 1/2 to 1/16 of the input's size: the last stage keeps its weights but not its stride.
+
+    The three skips are narrowed to `widths`.
+    """
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.resnet = resnet50(spatial_dims=2, conv1_t_stride=2, bias_downsample=False, feed_forward=False)
+        first = self.resnet.layer4[0]
+        first.conv2.stride = first.downsample[0].stride = (1, 1)
+        self.narrow = nn.ModuleList(conv_norm_relu(*pair, 1) for pair in zip(RESNET_WIDTHS[:3], widths[:3], strict=True))
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
+        self.register_buffer("spread", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
+
+    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+        net = self.resnet
+        skips = [net.act(net.bn1(net.conv1((image - self.mean) / self.spread)))]  # type: ignore[operator]
+        skips.append(net.layer1(net.maxpool(skips[-1])))
+        skips.append(net.layer2(skips[-1]))
+        features = [narrow(skips[index]) for index, narrow in enumerate(self.narrow)]
+        features.append(net.layer4(net.layer3(skips[-1])))
+        return features

@@ -1,0 +1,78 @@
+"""The classical normalizers. Each describes a sample by a few numbers, and moves colours between two descriptions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from stainseg_monai.stain.density import from_density, stain_basis, to_density
+from stainseg_monai.stain.estimation import macenko_stains, vahadane_stains
+
+Description = dict[str, np.ndarray]
+
+_MAX_GAIN = 2.5
+_MAX_LAB_GAIN = (_MAX_GAIN, 1.2, 1.2)  # stretching hues further turns the nuclei of red slides green
+_ABSENT = 0.12  # a stain whose strongest pixels stay below this density is not there to amplify
+
+
+class Method(Protocol):
+    def describe(self, density: np.ndarray) -> Description: ...
+
+    def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray: ...
+
+
+def _gain(source: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    return (np.maximum(reference, 1e-3) / np.maximum(source, 1e-3)).clip(1 / _MAX_GAIN, _MAX_GAIN)
+
+
+@dataclass(frozen=True)
+class Unmixing:
+    """Swap each stain's hue for the reference's, and match the density of its strongest pixels."""
+
+    estimate: Callable[[np.ndarray], np.ndarray]
+
+    def describe(self, density: np.ndarray) -> Description:
+        stains = self.estimate(density)
+        amounts = density @ np.linalg.inv(stain_basis(stains))[:, :2]
+        return {"stains": stains, "peaks": np.percentile(amounts, 99, axis=0)}
+
+    def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
+        gain = _gain(source["peaks"], reference["peaks"])
+        gain = np.where(source["peaks"] < _ABSENT, np.minimum(gain, 1), gain)
+        # What neither stain explains is carried over: dropping it would move an image that is its own reference.
+        unmix, mix = np.linalg.inv(stain_basis(source["stains"])), stain_basis(reference["stains"])
+        return density @ (unmix * np.append(gain, 1) @ mix)
+
+
+class Reinhard:
+    """Match the tissue's mean and spread in CIELAB (after Reinhard et al., 2001)."""
+
+    def describe(self, density: np.ndarray) -> Description:
+        lab = self._lab(density)
+        return {"mean": lab.mean(axis=0), "spread": lab.std(axis=0)}
+
+    def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
+        lab = self._lab(density)
+        gain = np.minimum(_gain(source["spread"], reference["spread"]), _MAX_LAB_GAIN)
+        moved = (lab - source["mean"]) * gain + reference["mean"]
+        # As a difference, so that the round trip's own error cancels.
+        return density + self._density(moved) - self._density(lab)
+
+    @staticmethod
+    def _lab(density: np.ndarray) -> np.ndarray:
+        rgb = (from_density(density) / 255).clip(0, 1).astype(np.float32)
+        return cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0].astype(np.float64)
+
+    @staticmethod
+    def _density(lab: np.ndarray) -> np.ndarray:
+        return to_density(cv2.cvtColor(lab[None].astype(np.float32), cv2.COLOR_LAB2RGB)[0].clip(0, 1) * 255)
+
+
+METHODS: dict[str, Method] = {
+    "macenko": Unmixing(macenko_stains),
+    "vahadane": Unmixing(vahadane_stains),
+    "reinhard": Reinhard(),
+}
+DEFAULT_METHOD = "vahadane"

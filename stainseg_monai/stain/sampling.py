@@ -1,0 +1,76 @@
+"""A slide's colours, sampled once from all over its tissue."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from stainseg_monai.io.geometry import Box
+from stainseg_monai.io.slide import Slide
+from stainseg_monai.stain.density import WHITE
+from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
+
+_SAMPLE_PIXELS = 24_000
+_MIN_STAINED_PIXELS = 100
+_READ_WHOLE_BELOW = 4_200_000
+_PATCH = 256
+_TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
+
+
+@dataclass(frozen=True)
+class ColourSample:
+    stained: np.ndarray  # N×3 uint8
+    glass: np.ndarray  # the colour where nothing absorbs
+
+    @property
+    def is_blank(self) -> bool:
+        return len(self.stained) < _MIN_STAINED_PIXELS
+
+    @classmethod
+    def of(cls, slide: Slide) -> "ColourSample":
+        if slide.bounds.area <= _READ_WHOLE_BELOW:
+            return cls.of_pixels(_thin(slide.read(slide.bounds), _SAMPLE_PIXELS))
+        return cls.of_pixels(np.concatenate(list(_patch_pixels(slide))))
+
+    @classmethod
+    def of_pixels(cls, pixels: np.ndarray) -> "ColourSample":
+        stained = pixels[is_hematoxylin_or_eosin(pixels) & (pixels.min(axis=1) > 0)]
+        others = pixels[~is_tissue(pixels)]
+        # Glass is brighter than tissue; ink and dust are not.
+        clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
+        has_glass = len(clear) > 0.005 * len(pixels)
+        return cls(stained, np.percentile(clear, 75, axis=0) if has_glass else WHITE)
+
+    @classmethod
+    def pooled(cls, samples: Sequence["ColourSample"]) -> "ColourSample":
+        """Several images' tissue as if under one lamp."""
+        glass = np.median([sample.glass for sample in samples], axis=0)
+        relit = np.concatenate([(sample.stained + 1.0) * ((glass + 1) / (sample.glass + 1)) - 1 for sample in samples])
+        return cls(np.rint(_thin(relit, 2 * _SAMPLE_PIXELS)).clip(0, 255).astype(np.uint8), glass)
+
+
+def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
+    flat = pixels.reshape(-1, 3)
+    return flat if len(flat) <= count else flat[np.sort(np.random.default_rng(0).integers(len(flat), size=count))]
+
+
+def _patch_pixels(slide: Slide) -> Iterator[np.ndarray]:
+    """Pixels of patches in a fixed random order. An overview saves looking for tissue where there is none."""
+    rows, columns = (side // _PATCH for side in slide.bounds.snap(_PATCH, _PATCH).shape)
+    order = np.random.default_rng(0).permutation(rows * columns)
+    if (overview := slide.overview()) is not None:
+        fine = cv2.resize(overview, (4 * columns, 4 * rows), interpolation=cv2.INTER_AREA)
+        likely = is_hematoxylin_or_eosin(fine).reshape(rows, 4, columns, 4).any(axis=(1, 3)).reshape(-1)[order]
+        order = np.concatenate([order[~likely][:_GLASS_PATCHES], order[likely]])
+    tissue_patches = glass_patches = 0
+    for index in order.tolist():
+        top, left = index // columns * _PATCH, index % columns * _PATCH
+        patch = slide.read(Box(left, top, left + _PATCH, top + _PATCH).clip(slide.bounds))
+        pixels = _thin(patch, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        has_tissue = is_hematoxylin_or_eosin(pixels).mean() > 0.02
+        tissue_patches, glass_patches = tissue_patches + has_tissue, glass_patches + (not has_tissue)
+        if has_tissue or glass_patches <= _GLASS_PATCHES:
+            yield pixels
+        if tissue_patches == _TISSUE_PATCHES:
+            return

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from stainseg_monai import Analyzer
+from stainseg_monai.stain.synthetic import synthetic_tissue
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("STAINSEG_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"real images are not at {folder}; set STAINSEG_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def analyzer():
+    return Analyzer(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def tissue():
+    """Pixels and labels at 0.25 µm/px: not square, no multiple of 16, and partly glass."""
+    rgb, labels = synthetic_tissue(523, 810, mpp=0.25, seed=1, glass=0.2)
+    rgb.setflags(write=False)
+    return rgb, labels
+
+
+@pytest.fixture
+def tile_file(tissue, tmp_path):
+    Image.fromarray(tissue[0]).save(tmp_path / "tile.png")
+    return tmp_path / "tile.png"
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """Three fields at 0.5 µm/px, in images/ and labels/."""
+    folder = tmp_path_factory.mktemp("labelled")
+    for seed in range(3):
+        rgb, labels = synthetic_tissue(128, 200, seed=seed)
+        for kind, pixels in (("images", rgb), ("labels", labels.astype(np.uint16))):
+            (folder / kind).mkdir(exist_ok=True)
+            Image.fromarray(pixels).save(folder / kind / f"field{seed}.png")
+    return folder

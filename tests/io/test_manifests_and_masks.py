@@ -1,0 +1,58 @@
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scipy import ndimage
+
+from stainseg_monai import StainsegError
+from stainseg_monai.io.labels import read_labels
+from stainseg_monai.io.manifest import Entry, read_manifest
+from stainseg_monai.metrics.segmentation import segmentation_scores
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,mpp\nsub/a é.png,0.25\n",
+        "\ufeffMPP;Image\r\n\r\n0,25;sub\\a é.png\r\n;\r\n",
+        "My slides\n\n Slide \tmpp\nsub/a é.png\t0.25",
+    ],
+)
+def test_manifests_as_people_save_them(text, tmp_path):
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    assert read_manifest(tmp_path / "list.csv") == [Entry(tmp_path / "sub/a é.png", mpp=0.25)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("name\na.png", "no column"), ("image,mpp\na.png,40x", "line 2: mpp"), ("image,mpp\na.png,0,25", "more cells")],
+)
+def test_a_bad_manifest_names_the_cause(text, cause, tmp_path):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(StainsegError, match=cause):
+        read_manifest(tmp_path / "list.csv")
+
+
+def test_instance_masks_in_every_format(tissue, tmp_path):
+    rgb, labels = tissue
+    Image.fromarray(labels.astype(np.uint16) * 7).save(tmp_path / "a.png")
+    tifffile.imwrite(tmp_path / "a.tif", labels.astype(np.float32))
+    nibabel.save(nibabel.Nifti1Image(labels.T[..., None], np.eye(4)), tmp_path / "a.nii.gz")
+    for file in tmp_path.iterdir():
+        assert segmentation_scores(read_labels(file, rgb), labels)["aji"] == 1
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "RGB"])
+@pytest.mark.parametrize("inverted", [False, True])
+def test_binary_masks_of_either_polarity(mode, inverted, tissue, tmp_path):
+    rgb, labels = tissue
+    Image.fromarray((labels > 0) ^ inverted).convert(mode).save(tmp_path / "a.png")
+    for image in (rgb, None):
+        assert segmentation_scores(read_labels(tmp_path / "a.png", image), ndimage.label(labels)[0])["aji"] == 1
+
+
+def test_a_label_of_another_size_is_refused(tissue, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", tissue[1].T)
+    with pytest.raises(StainsegError, match="523×810 but its image is 810×523"):
+        read_labels(tmp_path / "a.tif", tissue[0])
