@@ -6,6 +6,7 @@ from common import DATA, print_table
 
 from stainseg_monai import Analyzer
 from stainseg_monai.analysis.evaluation import score_model
+from stainseg_monai.io.bundle import SHIPPED
 
 
 def main(models: list[str]) -> None:
@@ -18,4 +19,4 @@ def main(models: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["fast", "fast-research"])
+    main(sys.argv[1:] or list(SHIPPED))

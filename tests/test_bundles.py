@@ -42,7 +42,7 @@ SCHEMA = {
 }
 
 
-@pytest.fixture(params=["fast"])
+@pytest.fixture(params=["fast", "teacher", "student"])
 def root(request, tmp_path):
     return shutil.copytree(Bundle.find(request.param).root, tmp_path / "bundle")
 

@@ -1,5 +1,6 @@
 """The one analysis path behind every interface."""
 
+import math
 from collections.abc import Callable, Generator
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stainseg_monai.analysis.restaining import restain_in_place
 from stainseg_monai.analysis.results import Result, TileResult
 from stainseg_monai.analysis.runtimes import Runtime, open_runtime
 from stainseg_monai.analysis.tiling import (
@@ -19,7 +21,7 @@ from stainseg_monai.analysis.tiling import (
     with_halo,
 )
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.io.bundle import SHIPPED, Bundle
 from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.io.slide import ArraySlide, Slide
 from stainseg_monai.nuclei.decoder import Decoder
@@ -38,7 +40,8 @@ class Analyzer:
 
     Args:
         model: a shipped model's name, or a bundle's folder.
-        normalizer: `macenko`, `vahadane`, `reinhard`, `none`, or a `.cube` file.
+        normalizer: `macenko`, `vahadane`, `reinhard`, `none`, a `.cube` file, or a bundle that restains.
+            By default `vahadane`, unless the model restains and no reference is given.
         reference: an image, slide, folder or array whose stain to match; by default the bundle's.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         tile_size: the side of a tile in the input's pixels. It affects speed and memory, not the result.
@@ -60,10 +63,13 @@ class Analyzer:
             raise StainsegError(f"tile_size must be a whole number from {MIN_TILE} to {MAX_TILE}, not {tile_size!r}")
         if precision not in ("auto", "f32"):
             raise StainsegError(f"unknown precision {precision!r}; use auto or f32")
-        self.bundle = Bundle.find(model)
-        self.normalizer = str(normalizer or DEFAULT_METHOD)
-        self.fixed_map = self._open_normalizer()
-        self.reference = Reference.open(self.bundle.reference_file if reference is None else reference)
+        self.bundle = Bundle.find(model).with_nuclei()
+        self.fixed_map: ColourMap | None = None
+        self.generator: Bundle | None = None
+        self.normalizer = self._choose_normalizer(normalizer, has_reference=reference is not None)
+        self.reference = Reference.open(
+            (self.generator or self.bundle).reference_file if reference is None else reference
+        )
         self.decoder = Decoder(**self.bundle.settings["thresholds"])
         self.device, self.tile_size, self.precision = str(device), tile_size, precision
         self.workers = workers or default_workers()
@@ -83,23 +89,46 @@ class Analyzer:
     def runtime(self) -> Runtime:
         return open_runtime(self.bundle, self.device, self.precision == "f32", self.workers)
 
+    @cached_property
+    def generator_runtime(self) -> Runtime | None:
+        """None if the generator is the model itself, whose one pass serves both."""
+        if self.generator is None or self.generator.checksum == self.bundle.checksum:
+            return None
+        return open_runtime(self.generator, self.device, self.precision == "f32", self.workers)
+
     @property
     def settings(self) -> dict[str, Any]:
         return {
             "model": self.bundle.provenance["name"],
-            "normalizer": Path(self.normalizer).name,
+            "normalizer": self.normalizer,
             "reference": self._reference_name,
             "tile_size": self.tile_size,
             **self.runtime.description,
         }
 
-    def _open_normalizer(self) -> ColourMap | None:
-        if self.normalizer.lower() in (*METHODS, "none"):
-            self.normalizer = self.normalizer.lower()
-            return None
-        if self.normalizer.lower().endswith(".cube"):
-            return ColourMap.from_cube(self.normalizer)
-        raise StainsegError(f"unknown normalizer {self.normalizer!r}; use {', '.join(METHODS)}, none or a .cube file")
+    def _choose_normalizer(self, normalizer: str | Path | None, has_reference: bool) -> str:
+        """Open the normalizer's file or bundle, if it has one, and return its name."""
+        name = str(normalizer).lower()
+        if normalizer is None:
+            if has_reference or not self.bundle.restains:
+                return DEFAULT_METHOD
+            self.generator = self.bundle
+        elif name in (*METHODS, "none"):
+            return name
+        elif name.endswith(".cube"):
+            self.fixed_map = ColourMap.from_cube(normalizer)
+            return Path(normalizer).name
+        elif normalizer in SHIPPED or Path(normalizer).is_dir():
+            self.generator = Bundle.find(normalizer)
+        else:
+            raise StainsegError(
+                f"unknown normalizer {str(normalizer)!r}; use {', '.join(METHODS)}, none, a .cube file or a bundle"
+            )
+        if not self.generator.restains or self.generator.settings["mpp"] != self.bundle.settings["mpp"]:
+            raise StainsegError(f"{normalizer}: does not restain at the model's spacing; name a teacher or student")
+        if has_reference:
+            raise StainsegError(f"{normalizer}: a generator knows only the stain it learnt; leave out --reference")
+        return f"generator {self.generator.provenance['name']}"
 
 
 class SlideAnalysis:
@@ -108,8 +137,10 @@ class SlideAnalysis:
     def __init__(self, analyzer: Analyzer, slide: Slide, pixel_size: PixelSize) -> None:
         self.analyzer, self.slide, self.pixel_size = analyzer, slide, pixel_size
         self._grid = ModelGrid.over(pixel_size, analyzer.bundle.settings["mpp"])
-        self.tiles = plan_tiles(slide.bounds, self._grid, analyzer.tile_size)
-        self._runtime = analyzer.runtime
+        bundles = filter(None, (analyzer.bundle, analyzer.generator))
+        self._window_px = math.lcm(*(bundle.settings["window_px"] or CELL for bundle in bundles))
+        self.tiles = plan_tiles(slide.bounds, self._grid, analyzer.tile_size, self._window_px)
+        self._runtime, self._generator_runtime = analyzer.runtime, analyzer.generator_runtime
         self.sample = ColourSample.of(slide)
         self.colour_map = analyzer.fixed_map
         if analyzer.normalizer in METHODS:
@@ -133,11 +164,20 @@ class SlideAnalysis:
         raw = self.slide.read(tile.window)
         model_rgb = self._grid.to_model(raw)
         tissue = has_tissue(tissue_share(model_rgb))
-        nuclei = Nuclei.none()
+        nuclei, restained = Nuclei.none(), raw
         if (part := self._around_tissue(tile, tissue)) is not None:
             cells = self._cells(part).within(self._cells(tile.window))
-            maps = self._runtime(model_rgb[*(slice(span.start * CELL, span.stop * CELL) for span in cells)])
+            seen = model_rgb[*(slice(span.start * CELL, span.stop * CELL) for span in cells)]
+            maps = self._runtime(seen)
             nuclei = self.analyzer.decoder(maps, tissue[cells], self._grid, self.pixel_size, part, tile.core)
+            if self.analyzer.generator:
+                generated, restained = (
+                    (self._generator_runtime(seen) if self._generator_runtime else maps)[-3:],
+                    raw.copy(),
+                )
+                restain_in_place(
+                    restained[part.within(tile.window)], seen, generated, tissue[cells], self.sample.glass, self._grid
+                )
         return TileResult(
             core=tile.core,
             window=tile.window,
@@ -145,7 +185,7 @@ class SlideAnalysis:
             raw=raw,
             nuclei=nuclei,
             tissue_mm2=self._tissue_mm2(tile, tissue),
-            normalize=self.colour_map or np.ascontiguousarray,
+            normalize=self.colour_map or (lambda _: np.ascontiguousarray(restained)),
             hematoxylin_per_level=self._hematoxylin_per_level,
         )
 
@@ -157,13 +197,13 @@ class SlideAnalysis:
     def _around_tissue(self, tile: Tile, tissue: np.ndarray) -> Box | None:
         """The part of the window that the network must see, if any tissue is in or beside the core."""
         window = self._cells(tile.window)
-        near = self._cells(tile.core).grow(1, 1).clip(window)
+        near = self._cells(tile.core).grow(2, 2).clip(window)
         rows, columns = np.nonzero(tissue[near.within(window)])
         if not len(rows):
             return None
         first = (np.array([columns.min(), rows.min()]) + near[:2] - 1) * self._grid
         last = (np.array([columns.max(), rows.max()]) + near[:2] + 2) * self._grid
-        return with_halo(Box(*first.tolist(), *last.tolist()), self._grid).clip(tile.window)
+        return with_halo(Box(*first.tolist(), *last.tolist()), self._grid, self._window_px).clip(tile.window)
 
     def _tissue_mm2(self, tile: Tile, tissue: np.ndarray) -> float:
         core, window = tile

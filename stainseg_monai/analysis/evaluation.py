@@ -1,7 +1,5 @@
 """Score a model, saved masks or normalized images, per image and overall."""
 
-import csv
-import io
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,9 +10,11 @@ from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.sinks import LabelsSink, NiftiSink, NormalizedSink
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.atomic import write_bytes
+from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.images import IMAGE_SUFFIXES, open_slide, read_image
-from stainseg_monai.io.labels import LABEL_SUFFIXES, read_labels
+from stainseg_monai.io.labels import ANNOTATION_SUFFIXES, LABEL_SUFFIXES, read_labels
 from stainseg_monai.io.listing import by_stem, file_stem, files_in, list_labelled
+from stainseg_monai.io.tables import as_columns, write_table
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
@@ -27,10 +27,12 @@ class Scores:
         self.overall = {name: float(np.mean([scores[name] for _, scores in rows])) for name in rows[0][1]}
 
     def __str__(self) -> str:
-        rows = [*self.rows, ("overall", self.overall)]
-        width = max(len(name) for name, _ in rows)
-        lines = [f"{name:{width}}" + "".join(f"{value:9.4f}" for value in scores.values()) for name, scores in rows]
-        return "\n".join([f"{'image':{width}}" + "".join(f"{name:>9}" for name in self.overall), *lines])
+        return as_columns(*self._table())
+
+    def _table(self) -> tuple[list[str], list[list]]:
+        return ["image", *self.overall], [
+            [name, *row.values()] for name, row in [*self.rows, ("overall", self.overall)]
+        ]
 
     def save(self, path: Path) -> None:
         """As JSON if the name says so, else as CSV."""
@@ -38,13 +40,8 @@ class Scores:
             plain = {"images": [{"image": name, **scores} for name, scores in self.rows], "overall": self.overall}
             strict = json.loads(json.dumps(plain), parse_constant=lambda _: None)  # JSON has no infinity
             write_bytes(path, json.dumps(strict, indent=2).encode())
-            return
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(["image", *self.overall])
-        for name, scores in [*self.rows, ("overall", self.overall)]:
-            writer.writerow([f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name, *scores.values()])
-        write_bytes(path, text.getvalue().encode())
+        else:
+            write_table(path, *self._table())
 
 
 def score_model(analyzer: Analyzer, labelled: str | Path, split: str | None = None, mpp: float | None = None) -> Scores:
@@ -75,7 +72,9 @@ def score_images(images: str | Path, targets: str | Path) -> Scores:
 def _score_pairs(pairs: Iterator[tuple[Path, Path]], read: Callable, score: Callable) -> Scores:
     rows = []
     for ours, truth in list(pairs):
-        arrays = read(ours), read(truth)
+        first = read(ours)
+        is_outlines = truth.suffix.lower() in ANNOTATION_SUFFIXES
+        arrays = first, read(truth, box=Box(0, 0, *first.shape[::-1])) if is_outlines else read(truth)
         try:
             rows.append((file_stem(truth), score(*arrays)))
         except StainsegError as error:

@@ -162,5 +162,9 @@ class TableSink(_TextSink):
 class CubeSink(Sink):
     file_name = "colour_map.cube"
 
+    def start(self) -> None:
+        if self.analysis.analyzer.generator:
+            raise StainsegError("a generator is no colour map; leave out the output 'cube', or name another normalizer")
+
     def finish(self, summary: dict[str, Any]) -> None:
         self.path.write_bytes((self.analysis.colour_map or ColourMap(lattice())).to_cube())

@@ -1,5 +1,6 @@
 """Cut a slide into tiles, and work through them in parallel in bounded memory."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -28,18 +29,21 @@ class Tile(NamedTuple):
     window: Box
 
 
-def plan_tiles(bounds: Box, grid: ModelGrid, tile_size: int | None) -> list[Tile]:
+def plan_tiles(bounds: Box, grid: ModelGrid, tile_size: int | None, window_px: int = 0) -> list[Tile]:
     """Tiles row by row. The default size is a power of two, so that cores fall on stored tiles."""
     if tile_size is None:
         tile_size = min(2 ** round(np.log2(_MODEL_TILE * min(grid) / CELL)), 4096)
     elif tile_size > (largest := _MAX_MODEL_TILE * min(grid) // CELL):
         raise StainsegError(f"tile_size {tile_size} needs too much memory at this pixel size; use {largest} or less")
     cores = [cell.clip(bounds) for cell in bounds.cells(tile_size, tile_size)]
-    return [Tile(core, with_halo(core, grid).clip(bounds)) for core in cores]
+    return [Tile(core, with_halo(core, grid, window_px).clip(bounds)) for core in cores]
 
 
-def with_halo(box: Box, grid: ModelGrid) -> Box:
-    return box.snap(*grid).grow(HALO_CELLS * grid.x, HALO_CELLS * grid.y)
+def with_halo(box: Box, grid: ModelGrid, window_px: int = 0) -> Box:
+    """Grown by whole cells, and by whole attention windows if there are any, so that those stay anchored too."""
+    block = math.lcm(window_px or CELL, CELL) // CELL
+    halo = -(-HALO_CELLS // block) * block
+    return box.snap(block * grid.x, block * grid.y).grow(halo * grid.x, halo * grid.y)
 
 
 def default_workers() -> int:

@@ -13,6 +13,8 @@ DEFAULT_WEIGHTS = "model.pt"
 SHIPPED = {
     "fast": ("stainseg_fast", DEFAULT_WEIGHTS),
     "fast-research": ("stainseg_fast", "research.pt"),
+    "teacher": ("stainseg_teacher", DEFAULT_WEIGHTS),
+    "student": ("stainseg_student", DEFAULT_WEIGHTS),
 }
 
 
@@ -66,6 +68,19 @@ class Bundle:
     def provenance(self) -> dict[str, Any]:
         """The name, licence and training data of these weights."""
         return self.settings["weights"].get(self.weights.name, {"name": self.weights.stem, "licence": "not stated"})
+
+    @property
+    def channels(self) -> list[str]:
+        return list(self.metadata["network_data_format"]["outputs"]["pred"]["channel_def"].values())
+
+    @property
+    def restains(self) -> bool:
+        return self.channels[-3:] == ["red", "green", "blue"]
+
+    def with_nuclei(self) -> "Bundle":
+        if self.channels[0] != "nucleus":
+            raise StainsegError(f"{self.root}: this model only restains; name it as --normalizer")
+        return self
 
     @property
     def reference_file(self) -> Path:

@@ -8,14 +8,21 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.geometry import Box
 
 UNANNOTATED = -1
-LABEL_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".nii", ".gz"})
+ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
+LABEL_SUFFIXES = ANNOTATION_SUFFIXES | {".png", ".tif", ".tiff", ".nii", ".gz"}
 
 
-def read_labels(path: str | Path, rgb: np.ndarray | None = None) -> np.ndarray:
-    """Read an instance mask, or a binary one of either polarity; `rgb` is the image that it belongs to."""
+def read_labels(path: str | Path, rgb: np.ndarray | None = None, box: Box | None = None) -> np.ndarray:
+    """Read outlines, an instance mask, or a binary mask of either polarity.
+
+    `rgb` is the pixels that the label is for, and `box` their place in the image, if they are only a part of it.
+    """
     path = Path(path)
+    if path.suffix.lower() in ANNOTATION_SUFFIXES:
+        return _read_outlines(path, box or (None if rgb is None else Box(0, 0, rgb.shape[1], rgb.shape[0])))
     mask = _read_mask(path)
     if rgb is not None and mask.shape != rgb.shape[:2]:
         raise StainsegError(
@@ -34,10 +41,24 @@ def read_labels(path: str | Path, rgb: np.ndarray | None = None) -> np.ndarray:
     return np.where(annotated, instances, UNANNOTATED).astype(np.int32)
 
 
+def _read_outlines(path: Path, box: Box | None) -> np.ndarray:
+    from stainseg_monai.io.annotations import NucleiAnnotation
+
+    if box is None:
+        raise StainsegError(f"{path}: outlines do not say how large their image is; give a mask instead")
+    annotation = NucleiAnnotation.read(path)
+    labels = annotation.rasterize(box, UNANNOTATED)
+    if len(annotation.nuclei) and not len(annotation.regions) and not (labels > 0).any():
+        raise StainsegError(f"{path}: every outline lies outside its image; export them in the image's own pixels")
+    return labels
+
+
 def _binary_nuclei(high: np.ndarray, low: np.ndarray, rgb: np.ndarray | None) -> np.ndarray:
-    """Nuclei are the side that absorbs more red; without an image, the side with the smaller largest patch."""
-    if rgb is not None:
-        return high if rgb[high, 0].mean() <= rgb[low, 0].mean() else low
+    """Nuclei are the side that clearly absorbs more red, or failing that, the side whose largest patch is smaller."""
+    if rgb is not None and min(high.mean(), low.mean()) > 0.05:
+        lighter_by = rgb[high, 0].mean() - rgb[low, 0].mean()
+        if abs(lighter_by) > 10:
+            return low if lighter_by > 0 else high
     return min(high, low, key=lambda side: cv2.connectedComponentsWithStats(side.astype(np.uint8))[2][1:, 4].max())
 
 

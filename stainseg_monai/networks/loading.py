@@ -5,28 +5,27 @@ from pathlib import Path
 
 import torch
 from monai.bundle import ConfigParser
-from torch import nn
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.networks.models import EncoderDecoders
 
 
-def load_weights(network: nn.Module, path: str | Path) -> nn.Module:
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
     try:
-        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        return torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-        cause = " ".join(str(error).split())[:160]
-        raise StainsegError(f"{path}: not weights for this network ({cause}); use the bundle's own") from error
-    return network
+        raise StainsegError(f"{path}: cannot be read as weights; train the bundle or copy it again") from error
 
 
-def load_network(bundle: Bundle) -> nn.Module:
+def load_network(bundle: Bundle) -> EncoderDecoders:
     parser = ConfigParser()
     parser.read_config(bundle.root / "configs" / "inference.yaml")
     parser.read_meta(bundle.metadata)
     parser["bundle_root"] = str(bundle.root)
-    return load_weights(parser.get_parsed_content("network_def"), bundle.weights).eval()
-
-
-def starting_from(network: nn.Module, bundle: Bundle | None) -> nn.Module:
-    return load_weights(network, bundle.weights) if bundle else network
+    network = parser.get_parsed_content("network_def")
+    try:
+        network.load_state_dict(read_weights(bundle.weights))
+    except RuntimeError as error:
+        raise StainsegError(f"{bundle.weights}: not weights for this bundle's network; use its own") from error
+    return network.eval()

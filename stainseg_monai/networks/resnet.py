@@ -20,9 +20,12 @@ class ResNetEncoder(nn.Module):
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
         self.resnet = resnet50(spatial_dims=2, conv1_t_stride=2, bias_downsample=False, feed_forward=False)
-        first = self.resnet.layer4[0]
-        first.conv2.stride = first.downsample[0].stride = (1, 1)
-        self.narrow = nn.ModuleList(conv_norm_relu(*pair, 1) for pair in zip(RESNET_WIDTHS[:3], widths[:3], strict=True))
+        for layer in self.resnet.layer4.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.stride = (1, 1)
+        self.narrow = nn.ModuleList(
+            conv_norm_relu(*pair, 1) for pair in zip(RESNET_WIDTHS[:3], widths[:3], strict=True)
+        )
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
         self.register_buffer("spread", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
 

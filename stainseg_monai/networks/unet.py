@@ -14,7 +14,9 @@ class Encoder(nn.Module):
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.levels = nn.ModuleList([nn.Sequential(conv_norm_relu(3, widths[0], 4, stride=2), conv_stack(widths[0], 1))])
+        self.levels = nn.ModuleList(
+            [nn.Sequential(conv_norm_relu(3, widths[0], 4, stride=2), conv_stack(widths[0], 1))]
+        )
         for depth, (finer, coarser) in enumerate(pairwise(widths), start=1):
             blocks = (Residual(coarser) for _ in range(depth))
             self.levels.append(nn.Sequential(conv_norm_relu(finer, coarser, stride=2), *blocks))

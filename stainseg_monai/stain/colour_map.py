@@ -47,13 +47,19 @@ class ColourMap:
     def _table(self) -> np.ndarray:
         """Packed colours at index blue·2¹⁶ + green·2⁸ + red, each below 128; the gaps are never touched."""
         position = 2 * np.arange(_LEVELS) / 255 * (self.nodes - 1)
-        weights = np.maximum(0, 1 - np.abs(position[:, None] - np.arange(self.nodes))).astype(np.float32)
-        padded = np.pad(self.outputs.astype(np.float32), ((0, 0), (0, 1))).reshape(self.nodes, self.nodes, -1, 4)
-        planes = weights @ (weights @ padded).reshape(self.nodes, self.nodes, -1)
-        table = np.empty((_LEVELS, 256, 256 * 4), np.uint8)
-        for blue, (below, share) in enumerate(zip(position.astype(int), position % 1, strict=True)):
-            plane = cv2.addWeighted(planes[below], 1 - share, planes[below + 1], share, 0, dtype=cv2.CV_8U)
-            table[blue, :_LEVELS, : _LEVELS * 4] = plane
+        below, shares = position.astype(int), position % 1
+        grid = np.zeros((self.nodes, self.nodes, self.nodes, 4), np.float32)
+        grid[..., :3] = self.outputs.reshape(self.nodes, self.nodes, self.nodes, 3)
+        # A bilinear warp fills in red and green, and a blend of two planes blue. No matrix product: BLAS would wake
+        # threads that then spin.
+        stretch = np.array([[position[1], 0, 0], [0, position[1], 0]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        planes = [cv2.warpAffine(plane, stretch, (_LEVELS, _LEVELS), flags=flags) for plane in grid]
+        table = np.empty((_LEVELS, 256, 256, 4), np.uint8)
+        for blue, (node, share) in enumerate(zip(below, shares, strict=True)):
+            table[blue, :_LEVELS, :_LEVELS] = cv2.addWeighted(
+                planes[node], 1 - share, planes[node + 1], share, 0, dtype=cv2.CV_8U
+            )
         return table.reshape(-1).view(np.uint32)
 
     def to_cube(self) -> bytes:

@@ -5,6 +5,7 @@ import numpy as np
 # Absorbance of red, green and blue by each stain (Ruifrok and Johnston, 2001), as rows.
 TYPICAL_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 WHITE = np.full(3, 255.0)
+SCANNER_GLASS = 240.0  # about how bright glass is on a scanned slide; generators aim at such images
 
 
 def to_density(rgb: np.ndarray, glass: np.ndarray = WHITE) -> np.ndarray:

@@ -26,7 +26,7 @@ def macenko_stains(density: np.ndarray) -> np.ndarray:
 
 def vahadane_stains(density: np.ndarray, sparsity: float = 0.1, rounds: int = 200) -> np.ndarray:
     """Sparse non-negative factorization (Vahadane et al., 2016), by block coordinate descent from Macenko's."""
-    density = np.maximum(density[:: max(1, len(density) // 6000)], 0)
+    density = np.maximum(density[:: max(1, len(density) // 4000)], 0)
     stains = macenko_stains(density)
     for _ in range(rounds):
         amounts = _sparse_amounts(density, stains, sparsity)
@@ -35,7 +35,7 @@ def vahadane_stains(density: np.ndarray, sparsity: float = 0.1, rounds: int = 20
             update = np.maximum(moments[stain] - products[0, 1] * stains[1 - stain], 0)
             if update.any():
                 stains[stain] = unit_rows(update)
-        if np.abs(stains - before).max() < 2e-5 or stains[0] @ stains[1] > _MAX_COSINE:
+        if np.abs(stains - before).max() < 1e-4 or stains[0] @ stains[1] > _MAX_COSINE:
             break
     return _as_hematoxylin_and_eosin(stains)
 
@@ -43,7 +43,7 @@ def vahadane_stains(density: np.ndarray, sparsity: float = 0.1, rounds: int = 20
 def _sparse_amounts(density: np.ndarray, stains: np.ndarray, sparsity: float) -> np.ndarray:
     """The exact non-negative lasso for two unit vectors: both stains, or else the one that explains more."""
     alone = density @ stains.T - sparsity
-    both = alone @ np.linalg.pinv(stains @ stains.T)
+    both = alone @ np.linalg.inv(stains @ stains.T)
     first_is_better = alone[:, 0] >= alone[:, 1]
     single = np.maximum(alone, 0) * np.stack([first_is_better, ~first_is_better], axis=1)
     return np.where(((both[:, 0] > 0) & (both[:, 1] > 0))[:, None], both, single)

@@ -15,10 +15,10 @@ from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.density import from_density, stain_basis, to_density
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.tissue import away_from_glass
 
 REFERENCE_FORMAT = 1
 _MAX_IMAGES = 64
-_GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2  # the map fades in between these
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Reference:
         density = to_density(colours, sample.glass)
         moved = from_density(METHODS[method].transfer(density, source, self.descriptions[method]), sample.glass)
         darkest = np.maximum(np.maximum(density[:, 0], density[:, 1]), density[:, 2])
-        weight = ((darkest - _GLASS_DENSITY) / (_TISSUE_DENSITY - _GLASS_DENSITY)).clip(0, 1)[:, None]
+        weight = away_from_glass(darkest)[:, None]
         return ColourMap(colours + weight * (moved.clip(0, 255) - colours))
 
     @cached_property

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.slide import Slide
 from stainseg_monai.stain.density import WHITE
+from stainseg_monai.stain.patches import candidate_patches
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
 
 _SAMPLE_PIXELS = 24_000
@@ -56,18 +55,9 @@ def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
 
 
 def _patch_pixels(slide: Slide) -> Iterator[np.ndarray]:
-    """Pixels of patches in a fixed random order. An overview saves looking for tissue where there is none."""
-    rows, columns = (side // _PATCH for side in slide.bounds.snap(_PATCH, _PATCH).shape)
-    order = np.random.default_rng(0).permutation(rows * columns)
-    if (overview := slide.overview()) is not None:
-        fine = cv2.resize(overview, (4 * columns, 4 * rows), interpolation=cv2.INTER_AREA)
-        likely = is_hematoxylin_or_eosin(fine).reshape(rows, 4, columns, 4).any(axis=(1, 3)).reshape(-1)[order]
-        order = np.concatenate([order[~likely][:_GLASS_PATCHES], order[likely]])
     tissue_patches = glass_patches = 0
-    for index in order.tolist():
-        top, left = index // columns * _PATCH, index % columns * _PATCH
-        patch = slide.read(Box(left, top, left + _PATCH, top + _PATCH).clip(slide.bounds))
-        pixels = _thin(patch, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+    for box in candidate_patches(slide, _PATCH, _GLASS_PATCHES):
+        pixels = _thin(slide.read(box), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
         has_tissue = is_hematoxylin_or_eosin(pixels).mean() > 0.02
         tissue_patches, glass_patches = tissue_patches + has_tissue, glass_patches + (not has_tissue)
         if has_tissue or glass_patches <= _GLASS_PATCHES:

@@ -6,6 +6,7 @@ import numpy as np
 from stainseg_monai.nuclei.grid import CELL
 
 _SAMPLES_PER_CELL = 4
+_GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2
 
 
 def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
@@ -18,6 +19,11 @@ def is_tissue(rgb: np.ndarray) -> np.ndarray:
     """H&E colours, and the orange and brown of saffron, blood and pigment."""
     is_warm = rgb[..., 0].astype(np.int16) - np.minimum(rgb[..., 1], rgb[..., 2]) > 30
     return is_hematoxylin_or_eosin(rgb) | is_warm
+
+
+def away_from_glass(density: np.ndarray) -> np.ndarray:
+    """How much of a normalizer's change applies: none on glass, rising to all of it on faint tissue."""
+    return ((density - _GLASS_DENSITY) / (_TISSUE_DENSITY - _GLASS_DENSITY)).clip(0, 1)
 
 
 def tissue_share(model_rgb: np.ndarray) -> np.ndarray:

@@ -6,14 +6,14 @@ from stainseg_monai.errors import StainsegError
 
 
 class Budget:
-    """Counts from its creation, on top of the time that a resumed run had already spent."""
+    """Counts from its creation, on top of the time already spent on start-up or by an earlier process."""
 
-    def __init__(self, minutes: float | None = None) -> None:
+    def __init__(self, minutes: float | None = None, seconds_spent: float = 0.0) -> None:
         if minutes is not None and (isinstance(minutes, bool) or not isinstance(minutes, int | float) or minutes <= 0):
             raise StainsegError(f"minutes must be a positive number, not {minutes!r}")
         self._seconds = float("inf") if minutes is None else 60 * minutes
         self._created = time.monotonic()
-        self.spent_before = 0.0
+        self.spent_before = seconds_spent
 
     @property
     def spent(self) -> float:

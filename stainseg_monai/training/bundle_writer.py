@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 import yaml
-from torch import nn
 
 from stainseg_monai.io.atomic import write_bytes
 from stainseg_monai.io.bundle import DEFAULT_WEIGHTS, Bundle
 from stainseg_monai.networks.export import to_onnx
+from stainseg_monai.networks.models import EncoderDecoders
+from stainseg_monai.stain.reference import Reference
 from stainseg_monai.training.trainer import BudgetedTrainer, Validation
 
 _CARD = """# Model card: {name}
 
-Finds nuclei in H&E images at {mpp} µm/px. For research: this is no approved medical device.
+A model for H&E images, which works at {mpp} µm/px. For research: this is no approved medical device.
 
     stainseg run SLIDE --output DIR --model THIS_FOLDER
 
@@ -44,11 +45,12 @@ class BundleWriter:
         self,
         bundle: Bundle,
         output_dir: str | Path,
-        network: nn.Module,
+        network: EncoderDecoders,
+        reference: Reference,
         architecture: Mapping[str, Any],
         started_from: Bundle | None = None,
     ) -> None:
-        self._source, self._root = bundle, Path(output_dir)
+        self._source, self._root, self._reference = bundle, Path(output_dir), reference
         self._network, self._architecture, self._started_from = network, dict(architecture), started_from
 
     def attach(self, trainer: BudgetedTrainer) -> None:
@@ -71,11 +73,15 @@ class BundleWriter:
             config = yaml.safe_load(content) if file.suffix == ".yaml" else {}
             if config.get("architecture", self._architecture) != self._architecture:
                 content = yaml.safe_dump({**config, "architecture": self._architecture}, sort_keys=False).encode()
+            if file == self._source.reference_file:
+                content = self._reference.to_json()
             if file.name != "metadata.json":
                 write_bytes(self._root / "configs" / file.name, content)
 
     def _describe(self, trainer: BudgetedTrainer) -> None:
-        fields = Counter(item.get("set", "unnamed") for item in trainer.loader.dataset.data)
+        fields = Counter(
+            item.get("set", "unlabelled patches") for item in next(iter(trainer.loader.datasets.values())).data
+        )
         origin = self._started_from.provenance if self._started_from else None
         provenance = {
             "name": self._root.resolve().name,
@@ -86,7 +92,10 @@ class BundleWriter:
         scores = {name: round(value, 4) for name, value in trainer.best.items() if name != "step"}
         metadata = copy.deepcopy(self._source.metadata)
         metadata.update(data_source=provenance["data"], eval_metrics={f"validation_{k}": v for k, v in scores.items()})
-        metadata["stainseg"]["weights"] = {DEFAULT_WEIGHTS: provenance}
+        metadata["stainseg"].update(weights={DEFAULT_WEIGHTS: provenance}, window_px=self._network.window_px)
+        channels = self._network.channel_names
+        output = metadata["network_data_format"]["outputs"]["pred"]
+        output.update(num_channels=len(channels), channel_def={str(index): name for index, name in enumerate(channels)})
         write_bytes(self._root / "configs" / "metadata.json", json.dumps(metadata, indent=2).encode())
         card = _CARD.format(
             **provenance,

@@ -33,7 +33,7 @@ class Checkpoints:
             raise StainsegError(f"{self._output_dir}: holds files that are not a training run's; name a new folder")
         # Marks the folder as a run's before the bundle is written into it.
         trainer.add_event_handler(Validation.IMPROVED, lambda: self._path.parent.mkdir(parents=True, exist_ok=True))
-        trainer.add_event_handler(Validation.COMPLETED, self._save)
+        trainer.add_event_handler(Validation.SCORED, self._save)
 
     def _resume(self, trainer: BudgetedTrainer) -> None:
         saved = torch.load(self._path, map_location="cpu", weights_only=True)

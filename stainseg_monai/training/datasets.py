@@ -1,44 +1,30 @@
-"""Labelled fields in memory, and an endless, repeatable stream of crops from them."""
+"""Fields in memory, and an endless, repeatable stream of crops from them."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import torch
 import torch.distributed as dist
 from monai.transforms import Compose
 from torch.utils.data import DataLoader, Dataset
 
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.training.splits import Field
-from stainseg_monai.transforms import LoadTiled
-
-_VALIDATION_STRIP = 0.2
-
-
-def _keep_part(field: Field) -> Field:
-    """Cut a field where a fifth of its nuclei lie to the right; that strip validates and the rest trains."""
-    if "part" not in field:
-        return field
-    nuclei_per_column = np.cumsum((field["label"] > 0).sum(axis=0) + 1e-3)
-    cut = max(1, int(np.searchsorted(nuclei_per_column, (1 - _VALIDATION_STRIP) * nuclei_per_column[-1])))
-    columns = slice(cut) if field["part"] == "train" else slice(cut, None)
-    return {**field, **{key: np.ascontiguousarray(field[key][:, columns]) for key in ("image", "label")}}
+from stainseg_monai.training.fields import Field, load_fields
 
 
 class FieldDataset(Dataset):
     """Whole fields, read and checked once."""
 
     def __init__(self, data: Sequence[Field], transform: Callable, mpp: float | None = None) -> None:
-        self.data, self.transform = data, transform
-        self._load = LoadTiled(mpp)
+        self.data, self.transform, self.mpp = data, transform, mpp
 
     @cached_property
     def fields(self) -> list[Field]:
         if not self.data:
             raise StainsegError("no fields to learn from or validate on; check dataset_dir and any split column")
-        return [_keep_part(self._load(item)) for item in self.data]
+        return list(load_fields(self.data, self.mpp))
 
     def __len__(self) -> int:
         return len(self.data)
@@ -72,14 +58,21 @@ class CropDataset(FieldDataset):
 
 
 class CropLoader:
-    """Batches of crops from step `first_step` on. Each process of a distributed run gets batches of its own."""
+    """Batches with crops from each named dataset. Each process of a distributed run gets batches of its own."""
 
-    def __init__(self, dataset: CropDataset, batch_size: int, num_workers: int = 0) -> None:
-        self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
+    def __init__(
+        self, datasets: Mapping[str, CropDataset], batch_sizes: Mapping[str, int], num_workers: int = 0
+    ) -> None:
+        self.datasets = {name: dataset for name, dataset in datasets.items() if batch_sizes[name]}
+        self.batch_sizes, self.num_workers = batch_sizes, num_workers
         self.first_step = 0
 
-    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        streams = [self._stream(dataset, self.batch_sizes[name]) for name, dataset in self.datasets.items()]
+        return (dict(zip(self.datasets, batches, strict=True)) for batches in zip(*streams, strict=True))
+
+    def _stream(self, dataset: CropDataset, size: int) -> DataLoader:
         rank, processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        firsts = itertools.count((self.first_step * processes + rank) * self.batch_size, processes * self.batch_size)
-        batches = (list(range(first, first + self.batch_size)) for first in firsts)
-        return iter(DataLoader(self.dataset, batch_sampler=batches, num_workers=self.num_workers))
+        firsts = itertools.count((self.first_step * processes + rank) * size, processes * size)
+        batches = (list(range(first, first + size)) for first in firsts)
+        return DataLoader(dataset, batch_sampler=batches, num_workers=self.num_workers)

@@ -1,40 +1,45 @@
 """Run a bundle's training config from Python."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from monai.bundle import ConfigParser
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.bundle import shipped_bundles
 
 
-def train_bundle(name: str, overlays: Sequence[str | Path] = (), **settings: Any) -> Any:
-    """Train the shipped bundle `name`, with `settings` over its config where they are not None; returns the trainer."""
-    root = shipped_bundles() / name
-    for overlay in overlays:
-        if not Path(overlay).is_file() or Path(overlay).suffix not in (".yaml", ".yml", ".json"):
-            raise StainsegError(f"{overlay}: no such config; give a YAML or JSON overlay")
-    parser = ConfigParser()
-    parser.read_config([root / "configs" / "train.yaml", *overlays])
-    parser.read_meta(root / "configs" / "metadata.json")
-    parser.update(
-        {key: _literal(value) for key, value in {**settings, "bundle_root": root}.items() if value is not None}
-    )
+def read_overlay(path: Path) -> dict[str, Any]:
     try:
-        parser.get_parsed_content("initialize")
-        parser.get_parsed_content("run")
+        return dict(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise StainsegError(f"{path}: not a usable config ({cause}); give a YAML file of settings") from error
+
+
+def training_config(name: str, **settings: Any) -> ConfigParser:
+    """The shipped bundle `name`'s training config, with `settings` over it."""
+    root = shipped_bundles() / name
+    parser = ConfigParser()
+    parser.read_config(root / "configs" / "train.yaml")
+    parser.read_meta(root / "configs" / "metadata.json")
+    # MONAI runs or resolves strings that start with `$`, `@` or `%`, which an absolute path never does.
+    for key, value in {**settings, "bundle_root": root}.items():
+        parser[key] = str(value.resolve()) if isinstance(value, Path) else value
+    return parser
+
+
+def train_bundle(name: str, **settings: Any) -> Any:
+    """Returns the trainer."""
+    parser = training_config(name, **settings)
+    try:
+        for step in ("initialize", "run"):
+            for index in range(len(parser[step])):
+                parser.get_parsed_content(f"{step}::{index}")
     except RuntimeError as error:
         raise _user_error(error) from None
     return parser.get_parsed_content("train::trainer")
-
-
-def _literal(value: Any) -> Any:
-    """MONAI runs or resolves strings that start with `$`, `@` or `%`, which an absolute path never does."""
-    if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return str(value.resolve()) if isinstance(value, Path) else value
 
 
 def _user_error(error: BaseException) -> BaseException:

@@ -5,11 +5,9 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-import torch
 from ignite.engine import Events
 from torch.utils.tensorboard import SummaryWriter
 
-from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND
 from stainseg_monai.training.trainer import BudgetedTrainer, Validation
 
 logger = logging.getLogger(__name__)
@@ -30,7 +28,7 @@ class Monitor:
         # Points that a killed run wrote after its last checkpoint are dropped.
         self._purge_from = trainer.state.iteration + 1 if trainer.state.iteration else None
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._record_step)
-        trainer.add_event_handler(Validation.COMPLETED, self._record_validation)
+        trainer.add_event_handler(Validation.SCORED, self._record_validation)
 
     @cached_property
     def _writer(self) -> SummaryWriter:
@@ -48,12 +46,11 @@ class Monitor:
             self._losses, self._steps = Counter(), 0
 
     def _record_validation(self, trainer: BudgetedTrainer) -> None:
-        step, scores, example = trainer.state.iteration, trainer.validator.state.metrics, trainer.validator.example
+        step, scores = trainer.state.iteration, trainer.validator.state.metrics
         for name, value in scores.items():
             self._writer.add_scalar(f"validation/{name}", value, step)
-        maps = example["maps"][[FOREGROUND, CENTRE]].sigmoid()
-        panels = [example["image"], *(plane.expand(3, -1, -1) for plane in maps)]
-        self._writer.add_image("validation/image, nuclei, centres", torch.cat([p[_PICTURE] for p in panels], 2), step)
+        for name, panel in trainer.validator.panels.items():
+            self._writer.add_image(f"validation/{name}", panel[_PICTURE].expand(3, -1, -1), step)
         self._writer.flush()
         summary = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
         logger.info("step %d (%.0f%%, %.1f min): %s", step, 100 * trainer.progress, trainer.budget.spent / 60, summary)

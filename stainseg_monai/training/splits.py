@@ -3,16 +3,18 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from monai.utils import ensure_tuple
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.annotations import NucleiAnnotation
+from stainseg_monai.io.images import open_slide
+from stainseg_monai.io.labels import ANNOTATION_SUFFIXES
 from stainseg_monai.io.listing import file_stem, list_labelled
 from stainseg_monai.io.manifest import Entry
+from stainseg_monai.training.fields import Field
 
 MIN_PATIENTS = 10
-Field = dict[str, Any]
 _SPLITS = {
     "train": "train",
     "training": "train",
@@ -74,7 +76,9 @@ def _split(path: Path, entries: list[Entry], validation: float, test: float) -> 
         for entry in pool:
             by_split[moves.get(_patient(entry), "train")].append(entry)
 
-    fields = {split: [_field(entry, path) for entry in chosen] for split, chosen in by_split.items()}
+    fields = {
+        split: [field for entry in chosen for field in _fields(entry, path)] for split, chosen in by_split.items()
+    }
     if use_strips:
         fields["validation"] = [{**field, "part": "validation"} for field in fields["train"]]
         fields["train"] = [{**field, "part": "train"} for field in fields["train"]]
@@ -85,5 +89,19 @@ def _stable_hash(patient: str) -> bytes:
     return hashlib.sha256(patient.encode()).digest()
 
 
-def _field(entry: Entry, path: Path) -> Field:
-    return {"image": str(entry.image), "label": str(entry.label), "mpp": entry.mpp, "set": path.resolve().name}
+def _fields(entry: Entry, path: Path) -> list[Field]:
+    """One field an image or, for outlines, one for each part of it that is annotated."""
+    label = Path(str(entry.label))
+    field = {
+        "image": str(entry.image.resolve()),
+        "label": str(label.resolve()),
+        "mpp": entry.mpp,
+        "set": path.resolve().name,
+    }
+    if label.suffix.lower() not in ANNOTATION_SUFFIXES:
+        return [field]
+    with open_slide(entry.image) as slide:
+        boxes = NucleiAnnotation.read(label).fields(slide.bounds)
+    if not boxes:
+        raise StainsegError(f"{label}: every region lies outside {entry.image.name}; export them in its own pixels")
+    return [{**field, "box": list(box)} for box in boxes]

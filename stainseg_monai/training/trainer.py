@@ -17,7 +17,7 @@ from stainseg_monai.errors import StainsegError
 from stainseg_monai.networks.precision import mixed_precision
 from stainseg_monai.training.budget import Budget
 from stainseg_monai.training.datasets import CropLoader
-from stainseg_monai.training.evaluator import NucleiEvaluator
+from stainseg_monai.training.evaluator import FieldEvaluator
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _SECONDS_TO_SAVE = 2.0
 
 class Validation(EventEnum):
     IMPROVED = "validation_improved"
-    COMPLETED = "validation_completed"
+    SCORED = "validation_scored"
 
 
 class BudgetedTrainer(Trainer):
@@ -45,7 +45,7 @@ class BudgetedTrainer(Trainer):
         train_data_loader: CropLoader,
         networks: Mapping[str, nn.Module],
         optimizers: Mapping[str, Optimizer],
-        validator: NucleiEvaluator,
+        validator: FieldEvaluator,
         budget: Budget,
         decay_from: float = 0.3,
         mixed: bool = True,
@@ -73,13 +73,16 @@ class BudgetedTrainer(Trainer):
         if self.progress >= 1 or self.state.epoch >= self.state.max_epochs:
             logger.warning("This run has already finished: no steps remain. Train into a new folder to go on.")
             return
-        if not any((field["label"] > 0).any() for field in self.loader.dataset.fields if "label" in field):
+        fields = [field for dataset in self.loader.datasets.values() for field in dataset.fields]
+        if not any((field["label"] > 0).any() for field in fields if "label" in field):
             raise StainsegError("the training labels hold no nuclei; give masks with 0 for background")
         self.loader.first_step = self.state.iteration
         if self.state.iteration == 0:
             self._validate()
         self._last_step_ended = time.monotonic()
         super().run()
+        if self.state.rank == 0 and not self.best:
+            raise StainsegError("validation rejected every checkpoint, so no bundle was written; use --init none")
 
     def autocast(self) -> torch.autocast:
         return mixed_precision(self.state.device, self.mixed)
@@ -95,7 +98,7 @@ class BudgetedTrainer(Trainer):
         if dist.is_initialized():
             for parameter in parameters:
                 dist.all_reduce(parameter.grad.div_(dist.get_world_size()))
-        if not torch.isfinite(nn.utils.clip_grad_norm_(parameters, max_norm=100.0)):
+        if not torch.isfinite(nn.utils.clip_grad_norm_(parameters, max_norm=1000.0)):
             raise StainsegError(
                 f"the loss or its gradient is not finite at step {self.state.iteration}; the last good checkpoint "
                 "and the best weights are kept. Lower learning_rate and train into a new folder"
@@ -123,7 +126,7 @@ class BudgetedTrainer(Trainer):
         self.state.iteration = snapshot["iteration"]
         self.state.epoch = snapshot["iteration"] // self.state.epoch_length
         self.progress, self.best = snapshot["progress"], snapshot["best"]
-        self.budget.spent_before = snapshot["seconds"]
+        self.budget.spent_before += snapshot["seconds"]
         self._seconds_to_finish = snapshot["seconds_to_finish"]
 
     def _set_learning_rate(self) -> None:
@@ -156,10 +159,12 @@ class BudgetedTrainer(Trainer):
         started = time.monotonic()
         self.validator.run()
         scores = self.validator.state.metrics
-        if not self.best or scores[self.validator.key] > self.best[self.validator.key]:
+        if rejection := self.validator.rejection:
+            logger.warning("The weights of step %d are rejected: %s", self.state.iteration, rejection)
+        elif not self.best or scores["score"] > self.best["score"]:
             self.best = {**scores, "step": self.state.iteration}
             self.fire_event(Validation.IMPROVED)
-        self.fire_event(Validation.COMPLETED)
+        self.fire_event(Validation.SCORED)
         self._seconds_to_finish = time.monotonic() - started + _SECONDS_TO_SAVE
 
 
@@ -170,8 +175,9 @@ class SegmentationTrainer(BudgetedTrainer):
         self.network, self.optimizer, self.loss_function, self.inferer = network, optimizer, loss_function, inferer
         super().__init__(networks={"network": network}, optimizers={"network": optimizer}, **common)
 
-    def _iteration(self, engine: Trainer, batch: dict[str, torch.Tensor]) -> dict[str, float]:
+    def _iteration(self, engine: Trainer, batch: dict[str, Any]) -> dict[str, float]:
+        crops = batch["labelled"]
         self.network.train()
         with self.autocast():
-            maps = self.inferer(self.on_device(batch["image"]), self.network)
-        return self.descend(self.optimizer, self.loss_function(maps, batch["label"].to(self.state.device)))
+            maps = self.inferer(self.on_device(crops["image"]), self.network)
+        return self.descend(self.optimizer, self.loss_function(maps, crops["label"].to(self.state.device)))

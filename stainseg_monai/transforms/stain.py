@@ -49,16 +49,18 @@ class RandStain(RandomizableTransform):
 
 
 class RandStaind(RandomizableTransform, MapTransform):
-    """`RandStain` for dictionaries; each key gets a stain of its own."""
+    """`RandStain` for dictionaries; each key gets a stain of its own. With `into`, the result goes there instead."""
 
-    def __init__(self, keys: KeysCollection = "image", prob: float = 0.9, strength: float = 1.0) -> None:
+    def __init__(
+        self, keys: KeysCollection = "image", prob: float = 0.9, strength: float = 1.0, into: str | None = None
+    ) -> None:
         MapTransform.__init__(self, keys)
         RandomizableTransform.__init__(self, prob)
-        self.restain = RandStain(prob, strength)
+        self.restain, self.into = RandStain(prob, strength), into
 
     def set_random_state(self, seed: int | None = None, state: np.random.RandomState | None = None) -> Self:
         self.restain.set_random_state(seed, state)
         return self
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.restain(data[key]) for key in self.key_iterator(data)}}
+        return {**data, **{self.into or key: self.restain(data[key]) for key in self.key_iterator(data)}}

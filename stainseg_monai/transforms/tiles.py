@@ -4,21 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from monai.transforms import Transform
 
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.labels import read_labels
-from stainseg_monai.io.slide import check_untiled_size
+from stainseg_monai.io.slide import Slide, check_untiled_size
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.grid import ModelGrid
 from stainseg_monai.stain.tissue import has_tissue, tissue_share
 from stainseg_monai.transforms.layout import to_channels
 
+_MAX_TYPICAL_NUCLEUS_UM2 = 600
+
 
 class LoadTiled(Transform):
-    """Read `image` (a path, or H×W×3 uint8) and any `label`, and settle `pixel_size`.
+    """Read `image` (a path, or H×W×3 uint8) or a `box` of it, and any `label`, and settle `pixel_size`.
 
     An item's own `mpp` wins over this transform's, which wins over the file's.
     """
@@ -28,12 +32,28 @@ class LoadTiled(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         with open_slide(data["image"]) as slide:
-            pixel_size = slide.pixel_size(data.get("mpp") or self.mpp)
-            check_untiled_size(slide.name, slide.bounds.width, slide.bounds.height)
-            item = {**data, "image": slide.read(slide.bounds), "pixel_size": pixel_size}
+            return self.read(slide, data)
+
+    def read(self, slide: Slide, data: Mapping[str, Any]) -> dict[str, Any]:
+        pixel_size = slide.pixel_size(data.get("mpp") or self.mpp)
+        box = Box(*data.get("box", slide.bounds))
+        check_untiled_size(slide.name, box.width, box.height)
+        item = {**data, "image": slide.read(box), "pixel_size": pixel_size}
+        if box != slide.bounds:
+            item["image"] = item["image"].copy()  # or it would keep the whole image in memory
         if isinstance(data.get("label"), str | Path):
-            item["label"] = read_labels(data["label"], item["image"])
+            item["label"] = read_labels(data["label"], item["image"], box)
+            _check_sizes(data["label"], item["label"], pixel_size)
         return item
+
+
+def _check_sizes(path: str | Path, labels: np.ndarray, pixel_size: PixelSize) -> None:
+    areas = np.bincount(labels[labels > 0])
+    if len(areas) and (typical := np.median(areas[areas > 0]) * pixel_size.area) > _MAX_TYPICAL_NUCLEUS_UM2:
+        raise StainsegError(
+            f"{path}: its objects are typically {typical:.0f} µm², too large for nuclei; give one outline or id "
+            "a nucleus, not regions or classes, and check the pixel size"
+        )
 
 
 class ToModelGridd(Transform):

@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import torch
-from ignite.engine import Events
 from monai.transforms import Compose
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -14,27 +13,14 @@ from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.training import CropDataset, FieldDataset, LabelledFields
 from stainseg_monai.training.launch import train_bundle
 from stainseg_monai.transforms import RandFieldCropd, RandStain
+from tests.training.interference import AtStep, checkpoint, power_cut
 
 SMALL = {"mpp": 0.5, "crop_size": 48, "batch_size": 4, "architecture": {"name": "FastNet", "widths": [24, 24, 32]}}
 
 
-class AtStep:
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def attach(self, trainer):
-        trainer.add_event_handler(Events.ITERATION_STARTED(once=self.step), self.action)
-
-
 def train(labelled, output, interference=None, **settings):
-    extra = {"train::trainer::train_handlers": "$@train::handlers + [@extra]", "extra": interference}
-    return train_bundle(
-        "stainseg_fast", dataset_dir=labelled, output_dir=output, **SMALL, **settings, **(extra if interference else {})
-    )
-
-
-def checkpoint(output):
-    return torch.load(output / "training/checkpoint.pt", weights_only=True)
+    extra = interference.settings if interference else {}
+    return train_bundle("stainseg_fast", dataset_dir=labelled, output_dir=output, **SMALL, **settings, **extra)
 
 
 def test_training_learns_and_leaves_a_usable_bundle(labelled, tissue, tmp_path):
@@ -48,9 +34,6 @@ def test_training_learns_and_leaves_a_usable_bundle(labelled, tissue, tmp_path):
 
 
 def test_a_resumed_run_equals_an_uninterrupted_one(labelled, tmp_path, caplog):
-    def power_cut():
-        raise KeyboardInterrupt
-
     train(labelled, tmp_path / "whole", epochs=3, steps_per_epoch=4)
     with pytest.raises(KeyboardInterrupt):
         train(labelled, tmp_path / "cut", AtStep(7, power_cut), epochs=3, steps_per_epoch=4)

@@ -15,14 +15,14 @@ imports:
   - $import stainseg_monai
   - $from stainseg_monai.analysis.batch import list_items
   - $from stainseg_monai.io.bundle import Bundle
-  - $from stainseg_monai.networks.loading import starting_from
+  - $from stainseg_monai.networks.loading import load_network
   - $from stainseg_monai.networks.precision import pick_device
 bundle: $Bundle(str(@bundle_root), @weights)
 device: $pick_device(@device_name)
 
 # The standard keys take one tile through the steps that the analyzer takes.
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
-network: $starting_from(@network_def, @bundle).to(@device).eval()
+network: $load_network(@bundle).to(@device)
 preprocessing:
   _target_: Compose
   transforms:

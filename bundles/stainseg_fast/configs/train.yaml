@@ -4,7 +4,12 @@ dataset_dir: null          # a folder with images/ and labels/, a manifest, or a
 output_dir: trained_fast   # becomes a bundle; the same command resumes a run in it
 mpp: null                  # for images whose file or manifest row gives none
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
-init: null                 # start from fast, fast-research or a bundle's folder
+init: null                 # start from a shipped model or a bundle's folder
+reference: null            # the stain that the trained bundle normalizes to; this bundle's if null
+pseudo_labels: null        # a folder that `stainseg pseudolabel` wrote
+pseudo_share: 0.6          # their part in training
+validation_share: 0.1      # of the patients
+test_share: 0.0
 shares: null               # each set's part in training, by folder name; equal if null
 epochs: 40
 steps_per_epoch: 1000
@@ -16,18 +21,29 @@ num_workers: 0
 seed: 0
 device_name: auto
 architecture: {name: FastNet, widths: [32, 64, 96]}
+seconds_spent: 0           # on start-up, before this config was read
 
 imports:
   - $import monai
   - $import stainseg_monai
   - $from stainseg_monai.io.bundle import Bundle
-  - $from stainseg_monai.networks.loading import starting_from
-  - $from stainseg_monai.networks.precision import pick_device
+  - $from stainseg_monai.stain.reference import Reference
+  - $from stainseg_monai.training.fields import mixed
+  - $from stainseg_monai.training.processes import join_processes
+  - $from stainseg_monai.training.processes import leave_processes
+  - $from stainseg_monai.training.starting import starting_from
 bundle: $Bundle(@bundle_root)
 initial: $Bundle.find(@init) if @init else None
-device: $pick_device(@device_name)
-budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes"}
-fields: {_target_: stainseg_monai.training.LabelledFields, sets: "@dataset_dir", shares: "@shares"}
+device: $join_processes(@device_name)
+budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
+fields:
+  _target_: stainseg_monai.training.LabelledFields
+  sets: "@dataset_dir"
+  validation: "@validation_share"
+  test: "@test_share"
+  shares: "@shares"
+pseudo: {_target_: stainseg_monai.training.PseudoLabels, folder: "@pseudo_labels"}
+reference_stain: $Reference.open(@reference or @bundle.reference_file)
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
 network: $starting_from(@network_def, @initial).to(@device)
 optimizer: {_target_: stainseg_monai.training.Muon, params: $@network.parameters(), lr: "@learning_rate"}
@@ -44,24 +60,25 @@ train:
       - {_target_: stainseg_monai.transforms.NucleiTargetsd}
   dataset:
     _target_: stainseg_monai.training.CropDataset
-    data: $@fields.train
+    data: $mixed((@fields.train, 1 - @pseudo_share), (@pseudo.labelled, @pseudo_share))
     transform: "@train::preprocessing"
     mpp: "@mpp"
     seed: "@seed"
   dataloader:
     _target_: stainseg_monai.training.CropLoader
-    dataset: "@train::dataset"
-    batch_size: "@batch_size"
+    datasets: {labelled: "@train::dataset"}
+    batch_sizes: {labelled: "@batch_size"}
     num_workers: "@num_workers"
   inferer: {_target_: SimpleInferer}
   handlers:
     - _target_: stainseg_monai.training.Checkpoints
       output_dir: "@output_dir"
-      identity: ["@train::dataset::data", "@architecture", "@init", "@mpp", "@seed", "@learning_rate", "@steps_per_epoch"]
+      identity: ["@train::dataset::data", "@architecture", "@init", "@reference", "@mpp", "@seed", "@learning_rate", "@steps_per_epoch"]
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
       output_dir: "@output_dir"
       network: "@network"
+      reference: "@reference_stain"
       architecture: "@architecture"
       started_from: "@initial"
     - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
@@ -89,7 +106,7 @@ validate:
   inferer: {_target_: SimpleInferer}
   postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: "$@bundle.settings['thresholds']"}
   evaluator:
-    _target_: stainseg_monai.training.NucleiEvaluator
+    _target_: stainseg_monai.training.FieldEvaluator
     device: "@device"
     dataset: "@validate::dataset"
     network: "@network"
@@ -101,3 +118,5 @@ initialize:
   - "@budget"
 run:
   - $@train::trainer.run()
+finalize:
+  - $leave_processes()

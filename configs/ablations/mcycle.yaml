@@ -1,0 +1,2 @@
+# For `train teacher`: two decoders, with no skips.
+architecture: {name: AttCycle, skips: none}

@@ -1,0 +1,2 @@
+# For `train teacher`: skips, with no attention gates.
+architecture: {name: AttCycle, skips: plain}

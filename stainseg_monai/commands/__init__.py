@@ -1,0 +1,1 @@
+"""The commands of `stainseg`. Options arrive as text, and each command imports what it needs, so help is quick."""

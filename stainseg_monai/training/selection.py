@@ -1,0 +1,52 @@
+"""Rules that decide which of a teacher's labels to learn from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+THETA, MU = 0.7, 0.6
+MIN_AGREEMENT = 0.75
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the teacher's probabilities of nucleus say about one patch."""
+
+    confident_background: float  # the share of pixels that reach THETA as background
+    confident: float  # the same, as either class
+    agreement: float  # the mean Dice of each view's nuclei with the consensus; 1 if there are none
+
+    @classmethod
+    def of(cls, views: np.ndarray) -> "Evidence":
+        """`views` is V×H×W, under different flips and stains."""
+        mean = views.mean(axis=0)
+        found, consensus = views > 0.5, mean > 0.5
+        dice = (2 * (found & consensus).sum((1, 2)) + 20) / (found.sum((1, 2)) + consensus.sum() + 20)
+        background = float((1 - mean >= THETA).mean())
+        return cls(background, background + float((mean >= THETA).mean()), float(dice.mean()))
+
+
+@dataclass(frozen=True)
+class Rule:
+    objection: Callable[[Evidence], str | None]
+    uses_views: bool = False  # average over flips and restaining
+    doubt_below: float = 0.0  # nuclei of less confidence are left unannotated
+
+
+def _paper(evidence: Evidence) -> str | None:
+    return f"under {MU:.0%} is confident background" if evidence.confident_background < MU else None
+
+
+def _agreement(evidence: Evidence) -> str | None:
+    if evidence.confident < MU:
+        return f"under {MU:.0%} is confident"
+    return f"views agree to a Dice under {MIN_AGREEMENT}" if evidence.agreement < MIN_AGREEMENT else None
+
+
+RULES = {
+    "agreement": Rule(_agreement, uses_views=True, doubt_below=0.35),
+    "paper": Rule(_paper),
+    "all": Rule(lambda _: None),
+}
+DEFAULT_RULE = "agreement"

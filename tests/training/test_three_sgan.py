@@ -1,0 +1,117 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+import yaml
+from PIL import Image
+
+from stainseg_monai import Analyzer
+from stainseg_monai.cli import main
+from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.stain.synthetic import synthetic_tissue
+from stainseg_monai.training import PseudoLabels
+from stainseg_monai.training.fields import load_fields
+from stainseg_monai.training.selection import RULES, Evidence
+from tests.training.interference import checkpoint
+
+STEPS = {"epochs": 2, "steps_per_epoch": 2, "crop_size": 32}
+STAGES = {"teacher": STEPS, "student": STEPS, "distilled": STEPS}
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+@pytest.fixture(scope="module")
+def slide(tmp_path_factory):
+    """A tiled slide of six patches, two of them glass, and its labels."""
+    rgb, labels = synthetic_tissue(512, 768, seed=5)
+    rgb[:, 512:], labels[:, 512:] = 243, 0
+    path = tmp_path_factory.mktemp("unlabelled") / "slide.tif"
+    tifffile.imwrite(path, rgb, tile=(128, 128), resolution=(2e4, 2e4), resolutionunit="CENTIMETER")
+    return path, labels
+
+
+@pytest.fixture
+def adapt(labelled, slide, tmp_path):
+    def command(output, sections, *words, labels=labelled):
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(sections))
+        options = {"labelled": labels, "unlabelled": slide[0].parent, "reference": slide[0], "mpp": 0.5}
+        options |= {"config": tmp_path / "config.yaml", "output": output}
+        return main(["train", "3sgan", *(f"--{name}={value}" for name, value in options.items()), *words])
+
+    return command
+
+
+def test_the_papers_rule_drops_dense_tissue_and_ours_drops_disagreement():
+    dense, shifted = np.full((2, 2, 40, 40), 0.02)
+    dense[:, :, :20] = shifted[0, :, :8] = shifted[1, :, 6:14] = 0.98
+    shifted[0, :, :8] = 0.99
+    assert RULES["paper"].objection(Evidence.of(dense))
+    assert not RULES["agreement"].objection(Evidence.of(dense))
+    assert not RULES["paper"].objection(Evidence.of(shifted))
+    assert "agree" in RULES["agreement"].objection(Evidence.of(shifted))
+
+
+def test_pseudo_labels_lie_on_the_slides_nuclei(slide, tmp_path):
+    assert main(["pseudolabel", str(slide[0]), "--output", str(tmp_path / "out")]) == 0
+    assert [row["kept"] for row in rows(tmp_path / "out/record.csv")] == ["True"] * 4
+    pseudo = PseudoLabels(tmp_path / "out")
+    for field in load_fields(pseudo.labelled):
+        left, top, right, bottom = field["box"]
+        assert segmentation_scores(field["label"], slide[1][top:bottom, left:right])["aji"] > 0.65
+    assert [field["image"].shape for field in load_fields(pseudo.restained)] == [(256, 256, 3)] * 4
+
+
+def test_one_command_ends_in_a_table_and_a_bundle_within_its_minutes(adapt, slide, tissue, tmp_path, capsys):
+    output = tmp_path / "out"
+    assert adapt(output, {"pseudo_labels": {"limit": 3}}, "--minutes=0.2") == 0
+    table = {row["stage"]: float(row["aji"]) for row in rows(output / "stages.csv")}
+    assert list(table) == ["fast, as shipped", "teacher", "student", "distilled"]
+    assert table["distilled"] >= table["fast, as shipped"] - 0.005
+    assert "distilled" in capsys.readouterr().out
+    assert checkpoint(output)["progress"] == 1
+    assert checkpoint(output)["iteration"] < 1000
+    assert rows(output / "training/student_labels/record.csv")[-1]["reason"] == "enough were kept"
+
+    analyzer, own = Analyzer(output), tifffile.imread(slide[0])
+    assert segmentation_scores(analyzer(tissue[0], 0.25).labels, tissue[1])["aji"] > 0.65
+    assert np.abs(np.int16(analyzer(own, 0.5).normalized) - own).mean() < 1  # the reference travels with the bundle
+
+
+def test_a_run_stopped_in_a_later_stage_resumes_to_the_same_weights(adapt, tmp_path):
+    switch = tmp_path / "stop"
+    stop = f"__import__('signal').raise_signal(2) if __import__('os').path.exists('{switch}') else None"
+    fourth_step = "__import__('ignite').engine.Events.ITERATION_STARTED(once=4)"
+    handler = f"$@train::trainer.add_event_handler({fourth_step}, lambda: {stop})"
+    sections = {**STAGES, "student": {**STEPS, "run": [handler, "$@train::trainer.run()"]}}
+    assert adapt(tmp_path / "whole", sections) == 0
+    switch.touch()
+    assert adapt(tmp_path / "cut", sections) == 130
+    assert json.loads((tmp_path / "cut/training/3sgan.json").read_text())["finished"] == ["teacher", "student_labels"]
+    switch.unlink()
+    assert adapt(tmp_path / "cut", sections) == 0
+    for stage in ("training/student", "."):
+        pair = (checkpoint(tmp_path / run / stage)["networks"] for run in ("whole", "cut"))
+        torch.testing.assert_close(*pair, rtol=0, atol=0)
+
+
+def test_self_training_from_no_weights_is_an_overlay(adapt, tmp_path):
+    sections = yaml.safe_load((Path(__file__).parents[2] / "configs/ablations/self_training.yaml").read_text())
+    sections |= {"teacher": {**sections["teacher"], **STEPS}, "distilled": STEPS}
+    assert adapt(tmp_path / "out", sections, "--init=none") == 0
+    assert [row["stage"] for row in rows(tmp_path / "out/stages.csv")] == ["teacher", "distilled"]
+    assert list(checkpoint(tmp_path / "out/training/teacher")["networks"]) == ["network"]
+
+
+def test_a_bad_label_stops_the_command_before_it_writes(adapt, labelled, tmp_path, capsys):
+    labels = shutil.copytree(labelled, tmp_path / "labelled")
+    Image.new("L", (9, 9)).save(labels / "labels/field2.png")
+    assert adapt(tmp_path / "out", STAGES, labels=labels) == 1
+    assert "field2.png: the label is 9×9" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
