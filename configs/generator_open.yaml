@@ -6,3 +6,4 @@ unlabelled_dir: $[@data_root + '/stain/camelyon16/' + centre for centre in ('rad
 mpp: 0.25
 init: fast
 learning_rate: 0.0015
+chromatin_prob: 0

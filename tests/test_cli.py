@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def python(code, **options):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, **options).stdout
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=120, **options
+    ).stdout
 
 
 @pytest.fixture(autouse=True)

@@ -171,13 +171,10 @@ class SlideAnalysis:
             maps = self._runtime(seen)
             nuclei = self.analyzer.decoder(maps, tissue[cells], self._grid, self.pixel_size, part, tile.core)
             if self.analyzer.generator:
-                generated, restained = (
-                    (self._generator_runtime(seen) if self._generator_runtime else maps)[-3:],
-                    raw.copy(),
-                )
-                restain_in_place(
-                    restained[part.within(tile.window)], seen, generated, tissue[cells], self.sample.glass, self._grid
-                )
+                generated = (self._generator_runtime(seen) if self._generator_runtime else maps)[-3:]
+                restained = raw.copy()
+                pixels = restained[part.within(tile.window)]
+                restain_in_place(pixels, seen, generated, tissue[cells], self.sample.glass, self._grid)
         return TileResult(
             core=tile.core,
             window=tile.window,

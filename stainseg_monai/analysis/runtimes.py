@@ -11,6 +11,7 @@ import numpy as np
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.nuclei.grid import CELL
 
 
 class Runtime(Protocol):
@@ -77,6 +78,8 @@ class OpenVinoRuntime:
         self._requests: queue.LifoQueue = queue.LifoQueue()
         for _ in range(workers):
             self._requests.put(compiled.create_infer_request())
+        # OpenVINO's bindings set themselves up in their first call, and deadlock if two threads make it at once.
+        self(np.zeros((CELL, CELL, 3), np.uint8))
 
     @staticmethod
     def _onnx(bundle: Bundle) -> bytes:

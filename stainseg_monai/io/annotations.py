@@ -28,12 +28,11 @@ def read_shapes(path: Path) -> list[Shape]:
     try:
         if path.stat().st_size > MAX_ANNOTATION_BYTES:
             raise ValueError(f"it is past the limit of {MAX_ANNOTATION_BYTES // 10**6} MB")
-        if path.suffix.lower() != ".xml":
-            return list(_geojson_shapes(json.loads(path.read_bytes())))
-        root = ElementTree.parse(path).getroot()
-        if root.tag not in ("ASAP_Annotations", "Annotations"):
-            raise ValueError(f"its root is <{root.tag}>")
-        return list(_asap_shapes(root) if root.tag == "ASAP_Annotations" else _imagescope_shapes(root))
+        is_xml = path.suffix.lower() == ".xml"
+        shapes = list(_xml_shapes(path) if is_xml else _geojson_shapes(json.loads(path.read_bytes())))
+        if not np.isfinite(shapely.get_coordinates([shape.geometry for shape in shapes])).all():
+            raise ValueError("a coordinate is not a finite number")
+        return shapes
     except (
         OSError,
         ValueError,
@@ -46,6 +45,13 @@ def read_shapes(path: Path) -> list[Shape]:
         raise StainsegError(
             f"{path}: cannot be read as annotations ({error}); export QuPath GeoJSON, or ASAP or ImageScope XML"
         ) from error
+
+
+def _xml_shapes(path: Path) -> Iterator[Shape]:
+    root = ElementTree.parse(path).getroot()
+    if root.tag not in ("ASAP_Annotations", "Annotations"):
+        raise ValueError(f"its root is <{root.tag}>")
+    return _asap_shapes(root) if root.tag == "ASAP_Annotations" else _imagescope_shapes(root)
 
 
 def _geojson_shapes(node: Any) -> Iterator[Shape]:

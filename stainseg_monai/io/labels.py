@@ -11,6 +11,7 @@ from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box
 
 UNANNOTATED = -1
+_MAX_PIECES = 8
 ANNOTATION_SUFFIXES = frozenset({".geojson", ".json", ".xml"})
 LABEL_SUFFIXES = ANNOTATION_SUFFIXES | {".png", ".tif", ".tiff", ".nii", ".gz"}
 
@@ -38,6 +39,7 @@ def read_labels(path: str | Path, rgb: np.ndarray | None = None, box: Box | None
         instances = np.zeros(mask.shape, np.int32)
     else:
         instances = np.searchsorted(np.union1d(values, [0]), mask)
+        _check_ids_are_single_objects(path, instances)
     return np.where(annotated, instances, UNANNOTATED).astype(np.int32)
 
 
@@ -51,6 +53,17 @@ def _read_outlines(path: Path, box: Box | None) -> np.ndarray:
     if len(annotation.nuclei) and not len(annotation.regions) and not (labels > 0).any():
         raise StainsegError(f"{path}: every outline lies outside its image; export them in the image's own pixels")
     return labels
+
+
+def _check_ids_are_single_objects(path: Path, instances: np.ndarray) -> None:
+    """A mask of classes, or a binary one that was smoothed, has one value for most of its nuclei."""
+    commonest = np.bincount(instances.ravel(), minlength=2)[1:].argmax() + 1
+    sizes = cv2.connectedComponentsWithStats((instances == commonest).view(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+    if (objects := (sizes >= 10).sum()) > _MAX_PIECES:
+        raise StainsegError(
+            f"{path}: one value covers {objects} separate objects; give each nucleus its own id, or save a binary "
+            "mask with just two values and no smoothing"
+        )
 
 
 def _binary_nuclei(high: np.ndarray, low: np.ndarray, rgb: np.ndarray | None) -> np.ndarray:

@@ -15,7 +15,7 @@ from stainseg_monai.io.slide import MAX_OVERVIEW_PIXELS, Slide, check_untiled_si
 
 _MICRONS_PER_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
 _MICRONS_PER_NAME = {"µm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
-_CACHE_BYTES = 32 * 2**20
+_CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
 
 
 def is_plain_colour(page: tifffile.TiffPage) -> bool:
@@ -65,12 +65,13 @@ class _Level:
                 raise StainsegError(f"{name}: the file is truncated; copy it again")
         self.bounds = Box(0, 0, page.imagewidth, page.imagelength)
         self._cell = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
-        check_untiled_size(name, *self._cell)
+        check_untiled_size(name, *(self._cell if page.is_tiled else (page.imagewidth, page.imagelength)))
         self._columns = -(-page.imagewidth // self._cell[0])
         self._cells_per_plane = len(page.dataoffsets) // page.shaped[0]
         self._decoder = page.decode
-        # Neighbouring windows share their edge tiles.
-        self._cached_cell = lru_cache(max(1, _CACHE_BYTES // (3 * self._cell[0] * self._cell[1])))(self._read_cell)
+        # Neighbouring windows share their edge tiles, and a whole row of windows shares its strips.
+        cached = _CACHED_PIXELS // (self._cell[0] * self._cell[1]) if page.is_tiled else _CACHED_ROWS // self._cell[1]
+        self._cached_cell = lru_cache(cached + 1)(self._read_cell)
 
     def read(self, box: Box) -> np.ndarray:
         rgb = np.empty((*box.shape, 3), np.uint8)

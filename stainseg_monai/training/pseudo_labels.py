@@ -8,6 +8,7 @@ from dataclasses import asdict, fields
 from itertools import groupby
 from pathlib import Path
 
+import cv2
 import numpy as np
 import tifffile
 import torch
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 PSEUDO_LABEL_FORMAT = 1
 INDEX = "pseudo_labels.json"
+_RIM_MICRONS = 1.0  # background this near a nucleus is always taught, or outlines would grow
 _MIN_PATCHES = 4  # labelled however short the time
 
 
@@ -108,8 +110,13 @@ class PseudoLabeller:
         nuclei = self._decoder(stacked.mean(dim=0).contiguous().numpy(), **item["placement"])
         ids = np.arange(len(nuclei) + 1, dtype=np.int32)
         ids[1:][nuclei.confidence < self.rule.doubt_below] = UNANNOTATED
-        evidence = Evidence.of(stacked[:, FOREGROUND].sigmoid().numpy())
-        return ids[nuclei.labels(item["placement"]["window"])], restained, evidence
+        labels = ids[nuclei.labels(item["placement"]["window"])]
+        probabilities = stacked[:, FOREGROUND].sigmoid().numpy()
+        # Taught as background, nuclei that the teacher nearly saw would be lost for good.
+        doubt = item["placement"]["grid"].to_image(probabilities.mean(axis=0))[: labels.shape[0], : labels.shape[1]]
+        rim = np.ones((2 * round(_RIM_MICRONS / field["pixel_size"].mean) + 1,) * 2, np.uint8)
+        labels[(doubt > self.rule.doubt_above) & (cv2.dilate((labels > 0).view(np.uint8), rim) == 0)] = UNANNOTATED
+        return labels, restained, Evidence.of(probabilities)
 
     def _predict(self, image: torch.Tensor, flips: tuple[int, ...]) -> torch.Tensor:
         with torch.no_grad(), mixed_precision(self._device):

@@ -32,6 +32,7 @@ class Rule:
     objection: Callable[[Evidence], str | None]
     uses_views: bool = False  # average over flips and restaining
     doubt_below: float = 0.0  # nuclei of less confidence are left unannotated
+    doubt_above: float = 1.0  # and so is background, away from nuclei, with a higher probability of nucleus
 
 
 def _paper(evidence: Evidence) -> str | None:
@@ -45,7 +46,7 @@ def _agreement(evidence: Evidence) -> str | None:
 
 
 RULES = {
-    "agreement": Rule(_agreement, uses_views=True, doubt_below=0.35),
+    "agreement": Rule(_agreement, uses_views=True, doubt_below=0.35, doubt_above=0.2),
     "paper": Rule(_paper),
     "all": Rule(lambda _: None),
 }

@@ -55,7 +55,7 @@ class LabelledFields:
 
 
 def _patient(entry: Entry) -> str:
-    return entry.group or file_stem(entry.image)
+    return entry.group.casefold() if entry.group else file_stem(entry.image)
 
 
 def _split(path: Path, entries: list[Entry], validation: float, test: float) -> dict[str, list[Field]]:

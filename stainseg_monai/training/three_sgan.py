@@ -170,7 +170,7 @@ class ThreeSgan:
             "init": model if self._from_shipped else previous,
             "keep_stain": not self._from_shipped,
             "device_name": self._device,
-            "epochs": 16,
+            "epochs": 16 if seconds == float("inf") else 10_000,
             "steps_per_epoch": 250,
             **({"learning_rate": 0.0015} if self._from_shipped else {}),
             "validation_share": _HELD_OUT,

@@ -2,13 +2,14 @@
 
 from stainseg_monai.transforms.artefacts import RandGlassd, RandScannerd
 from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
-from stainseg_monai.transforms.stain import RandStain, RandStaind
+from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
 from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd
 
 __all__ = [
     "DecodeNucleid",
     "LoadTiled",
     "NucleiTargetsd",
+    "RandChromatind",
     "RandFieldCropd",
     "RandGlassd",
     "RandScannerd",

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
@@ -64,3 +65,32 @@ class RandStaind(RandomizableTransform, MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         return {**data, **{self.into or key: self.restain(data[key]) for key in self.key_iterator(data)}}
+
+
+class RandChromatind(RandomizableTransform):
+    """Fade a crop's nuclei, their insides more than their rims, as in vesicular nuclei.
+
+    A few labelled fields seldom show them, and a network that has seen only dark nuclei misses them.
+    """
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        self.randomize(None)
+        image, label = data["image"], data["label"]
+        if not self._do_transform or not (label > 0).any() or not (label == 0).any():
+            return dict(data)
+        size = image.shape[:0:-1]
+
+        def on_image(plane: np.ndarray) -> np.ndarray:
+            return cv2.resize(plane.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+
+        ids, window = label.astype(np.float32), np.ones((self.R.choice([5, 7, 9]),) * 2, np.uint8)
+        fade = (self.R.uniform(0.3, 1.3) * self.R.uniform(0.4, 1, label.max() + 1))[label.clip(0)] * (label > 0)
+        is_inside = cv2.erode(ids, window) == cv2.dilate(ids, window)
+        inside = cv2.GaussianBlur(on_image(fade * is_inside), (0, 0), 0.7)
+        clumps = cv2.resize(self.R.normal(0.9, 0.6, (size[1] // 3, size[0] // 3)), size, interpolation=cv2.INTER_CUBIC)
+        weight = (on_image(fade) * self.R.uniform(0, 0.5) + inside * clumps.clip(0, 1.2)).clip(0, 1.1)
+
+        density, background = -np.log(np.maximum(image, 1 / 255)), on_image(label == 0)
+        around = (density * background).sum(axis=(1, 2), keepdims=True) / background.sum()
+        faded = density + weight * (self.R.uniform(0.5, 1) * around - density)
+        return {**data, "image": np.exp(-faded).clip(0, 1).astype(np.float32)}

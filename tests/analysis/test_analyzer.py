@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -91,3 +93,16 @@ def test_other_arrays_are_refused(rgb, analyzer):
 @pytest.mark.parametrize("name", ["almost-white-1", "no-tissue", "no-tissue-green-pen", "no-tissue-line"])
 def test_real_glass_yields_no_nuclei(name, analyzer, real_data):
     assert analyzer(read_image(real_data / f"formats/awkward/{name}.png"), 0.5).count == 0
+
+
+def test_many_threads_may_make_a_processs_first_calls_at_once():
+    code = """
+import sys, threading, numpy, stainseg_monai
+runtime, gate, rgb = stainseg_monai.Analyzer(workers=8).runtime, threading.Barrier(8), numpy.zeros((32, 48, 3), "u1")
+sys.setswitchinterval(1e-6)
+threads = [threading.Thread(target=lambda: (gate.wait(), print(runtime(rgb).shape))) for _ in range(8)]
+for thread in threads:
+    thread.start()
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=90).stdout
+    assert printed.count("(4, 32, 48)") == 8

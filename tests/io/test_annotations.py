@@ -93,6 +93,10 @@ def test_unusable_annotations_name_the_cause(text, cause, tissue, tmp_path):
         field_from(tmp_path, tissue[0], text)
 
 
+def test_an_empty_collection_means_no_nuclei(tissue, tmp_path):
+    assert not field_from(tmp_path, tissue[0], '{"type": "FeatureCollection", "features": []}')["label"].any()
+
+
 def test_negative_pixels_of_a_mask_are_unannotated(tissue, tmp_path):
     partial = (tissue[1] > 0).astype(np.int16)
     partial[:, 500:] = -1

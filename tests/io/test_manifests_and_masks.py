@@ -56,3 +56,16 @@ def test_a_label_of_another_size_is_refused(tissue, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", tissue[1].T)
     with pytest.raises(StainsegError, match="523×810 but its image is 810×523"):
         read_labels(tmp_path / "a.tif", tissue[0])
+
+
+def test_a_smoothed_binary_mask_is_not_taken_for_instances(tissue, tmp_path):
+    Image.fromarray(ndimage.gaussian_filter((tissue[1] > 0) * np.uint8(255), 0.7)).save(tmp_path / "a.png")
+    with pytest.raises(StainsegError, match="separate objects"):
+        read_labels(tmp_path / "a.png", tissue[0])
+
+
+def test_a_lone_pale_nucleus_does_not_flip_the_mask(tmp_path):
+    mask = np.zeros((80, 90), np.uint8)
+    mask[30:42, 30:42] = 1
+    Image.fromarray(mask).save(tmp_path / "a.png")
+    assert np.array_equal(read_labels(tmp_path / "a.png", np.dstack([150 + 30 * mask] * 3)), mask)

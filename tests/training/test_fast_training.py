@@ -12,7 +12,7 @@ from stainseg_monai.io.bundle import Bundle
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.training import CropDataset, FieldDataset, LabelledFields
 from stainseg_monai.training.launch import train_bundle
-from stainseg_monai.transforms import RandFieldCropd, RandStain
+from stainseg_monai.transforms import RandChromatind, RandFieldCropd, RandStain
 from tests.training.interference import AtStep, checkpoint, power_cut
 
 SMALL = {"mpp": 0.5, "crop_size": 48, "batch_size": 4, "architecture": {"name": "FastNet", "widths": [24, 24, 32]}}
@@ -104,3 +104,10 @@ def test_stain_augmentation_is_seeded_and_keeps_nuclei_dark(tissue):
     assert (first - other).abs().mean() > 0.01
     assert first[0][tissue[1] > 0].mean() < first[0][tissue[1] == 0].mean() - 0.1
     assert np.allclose(RandStain(prob=1, strength=0)(image), image, atol=1e-5)
+
+
+def test_faded_chromatin_changes_the_nuclei_alone(tissue):
+    image, label = tissue[0][:512:2, :800:2].transpose(2, 0, 1) / 255, tissue[1][:512, :800]
+    change = RandChromatind(prob=1).set_random_state(0)({"image": image, "label": label})["image"] - image
+    assert change[0][label[::2, ::2] > 0].mean() > 0.05
+    assert np.abs(change[0][label[::2, ::2] == 0]).mean() < 0.002

@@ -24,6 +24,7 @@ discriminator_learning_rate: 0.0005
 crop_size: 128
 learning_rate: 0.004
 stain_strength: 1.0
+chromatin_prob: 0.35
 num_workers: 0
 seed: 0
 device_name: auto
@@ -73,6 +74,7 @@ train:
     _target_: Compose
     transforms:
       - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: "$@bundle.settings['mpp']"}
+      - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
       - {_target_: stainseg_monai.transforms.RandScannerd}
@@ -91,7 +93,7 @@ train:
       transforms:
         - "%train::preprocessing::transforms::0"
         - {_target_: stainseg_monai.transforms.RandStaind, prob: 0.2, strength: 0.5}
-        - "%train::preprocessing::transforms::4"
+        - {_target_: stainseg_monai.transforms.NucleiTargetsd}
     mpp: "@mpp"
     seed: $@seed + 1000
   target:
@@ -102,7 +104,7 @@ train:
       transforms:
         - "%train::preprocessing::transforms::0"
         - {_target_: stainseg_monai.transforms.RandStaind, strength: 1.5, into: restyled}
-        - "%train::preprocessing::transforms::4"
+        - {_target_: stainseg_monai.transforms.NucleiTargetsd}
     mpp: "@mpp"
     seed: $@seed + 2000
   dataloader:
