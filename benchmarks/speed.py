@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from common import DATA, WORK, print_table
+from common import DATA, ROOT, WORK, print_table
 
 from stainseg_monai import Analyzer
 from stainseg_monai.io.images import read_image
@@ -33,8 +33,8 @@ def stardist_seconds() -> float:
     return sum(map(float, done.stdout.splitlines()[-1].split()))
 
 
-def tile_seconds(precision: str) -> tuple[float, float]:
-    analyzer, tiles = Analyzer(device="cpu", precision=precision), [read_image(file) for file in TILES] * 3
+def tile_seconds(model: str, precision: str) -> tuple[float, float]:
+    analyzer, tiles = Analyzer(model, device="cpu", precision=precision), [read_image(file) for file in TILES] * 3
     analyzer(tiles[0], MPP)
     cpu, wall = time.process_time(), time.perf_counter()
     for tile in tiles:
@@ -58,11 +58,21 @@ def build_slide(side: int) -> Path:
     return path
 
 
-def run_command(*arguments: object) -> tuple[float, float, float]:
-    """CPU seconds, wall seconds and peak GB of one `stainseg run`, start-up included."""
-    command = [sys.executable, "-m", "stainseg_monai", "run", *map(str, arguments), "--output", str(WORK / "results")]
-    started = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen([*command, "--device", "cpu"], stderr=subprocess.DEVNULL).pid, 0)
+def ours(image: Path, *options: object) -> list[object]:
+    return ["stainseg_monai", "run", image, *options, "--output", WORK / "results", "--device", "cpu"]
+
+
+def as_bundle(image: Path) -> list[object]:
+    root = ROOT / "bundles" / "stainseg_fast"
+    settings = ["--dataset_dir", image, "--output_dir", WORK / "results", "--device_name", "cpu"]
+    return ["monai.bundle", "run", "--config_file", root / "configs/inference.yaml", "--bundle_root", root, *settings]
+
+
+def run_module(arguments: list[object]) -> tuple[float, float, float]:
+    """CPU seconds, wall seconds and peak GB of one command, start-up included."""
+    command, started = [sys.executable, "-m", *map(str, arguments)], time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed")
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1e6
@@ -78,14 +88,17 @@ def main() -> None:
             (name, f"{cpu / mm2:.2f}", f"{peer * mm2 / cpu:.1f}×", f"{wall:.3g}", f"{memory:.2f}" if memory else "")
         )
 
-    add("`stainseg run`, one tile, cold start", TILE_MM2, *run_command(TILES[0], "--mpp", MPP))
+    add("`stainseg run`, one tile, cold start", TILE_MM2, *run_module(ours(TILES[0], "--mpp", MPP)))
     for side in (SLIDE_SIDE // 4, SLIDE_SIDE):
         slide = build_slide(side)
-        measured = run_command(slide)
+        measured = run_module(ours(slide))
         nuclei = json.loads((WORK / "results" / slide.stem / "summary.json").read_text())["nuclei"]
         add(f"`stainseg run`, {side**2 / 1e6:.0f} Mpx, {nuclei:,} nuclei", (side * MPP / 1000) ** 2, *measured)
-    for precision in ("auto", "f32"):
-        add(f"`Analyzer`, 1000² tiles, precision {precision}", TILE_MM2, *tile_seconds(precision))
+    add("The bundle's command, the same slide", (SLIDE_SIDE * MPP / 1000) ** 2, *run_module(as_bundle(slide)))
+    real = DATA / "formats/slides/CMU-1-Small-Region.svs"
+    add("`stainseg run`, CMU-1-Small-Region.svs", 2220 * 2967 * 0.499**2 / 1e6, *run_module(ours(real)))
+    for model, precision in (("fast", "auto"), ("fast", "f32"), ("teacher", "auto"), ("student", "auto")):
+        add(f"`Analyzer`, 1000² tiles, `{model}`, precision {precision}", TILE_MM2, *tile_seconds(model, precision))
     print_table(["", "CPU-s per mm²", "Speed", "Wall s", "Peak GB"], rows)
 
 

@@ -9,11 +9,14 @@ import numpy as np
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.sinks import LabelsSink, NiftiSink, NormalizedSink
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.annotations import NucleiAnnotation
 from stainseg_monai.io.atomic import write_bytes
 from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.images import IMAGE_SUFFIXES, open_slide, read_image
 from stainseg_monai.io.labels import ANNOTATION_SUFFIXES, LABEL_SUFFIXES, read_labels
 from stainseg_monai.io.listing import by_stem, file_stem, files_in, list_labelled
+from stainseg_monai.io.manifest import Entry
+from stainseg_monai.io.slide import check_untiled_size
 from stainseg_monai.io.tables import as_columns, write_table
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
@@ -50,13 +53,21 @@ def score_model(analyzer: Analyzer, labelled: str | Path, split: str | None = No
     split = split or ("test" if any(entry.split == "test" for entry in entries) else None)
     if not (chosen := [entry for entry in entries if split is None or entry.split == split.lower()]):
         raise StainsegError(f"{labelled}: no row has the split {split!r}; check the manifest's split column")
-    rows = []
-    for entry in chosen:
-        with open_slide(entry.image) as slide:
-            pixel_size, rgb = slide.pixel_size(entry.mpp or mpp), slide.read(slide.bounds)
-        truth = read_labels(str(entry.label), rgb)
-        rows.append((file_stem(entry.image), segmentation_scores(analyzer(rgb, pixel_size).labels, truth)))
-    return Scores(rows)
+    return Scores([row for entry in chosen for row in _score_entry(analyzer, entry, mpp)])
+
+
+def _score_entry(analyzer: Analyzer, entry: Entry, mpp: float | None) -> Iterator[tuple[str, dict[str, float]]]:
+    """The whole image or, where regions were drawn, each of them."""
+    label = Path(str(entry.label))
+    with open_slide(entry.image) as slide:
+        pixel_size, boxes = slide.pixel_size(entry.mpp or mpp), [slide.bounds]
+        if label.suffix.lower() in ANNOTATION_SUFFIXES and len((annotation := NucleiAnnotation.read(label)).regions):
+            boxes = annotation.fields(slide.bounds)
+        for box in boxes:
+            check_untiled_size(slide.name, box.width, box.height)
+            rgb, place = slide.read(box), f" at {box.left},{box.top}" if len(boxes) > 1 else ""
+            truth = read_labels(label, rgb, box)
+            yield file_stem(entry.image) + place, segmentation_scores(analyzer(rgb, pixel_size).labels, truth)
 
 
 def score_masks(predictions: str | Path, labels: str | Path) -> Scores:

@@ -105,6 +105,7 @@ def _imagescope_geometry(region: ElementTree.Element) -> shapely.Geometry:
 class NucleiAnnotation:
     """Outlined nuclei, and the regions, if any were drawn, within which every nucleus is outlined."""
 
+    path: Path
     nuclei: np.ndarray
     regions: np.ndarray
 
@@ -124,12 +125,14 @@ class NucleiAnnotation:
             size = shapely.area(geometries) / np.median(shapely.area(geometries[~is_region]))
             holders = shapely.STRtree(shapely.centroid(geometries)).query(geometries, "contains")[0]
             is_region |= (size > 60) | ((size > 8) & (np.bincount(holders, minlength=len(size)) > 3))
-        return cls(geometries[~is_region], geometries[is_region])
+        return cls(path, geometries[~is_region], geometries[is_region])
 
     def fields(self, bounds: Box) -> list[Box]:
         """The boxes to learn from: each region, or else the image, or just the part of it that has outlines."""
         if len(self.regions):
             boxes = [_box_around(part).clip(bounds) for part in shapely.get_parts(shapely.union_all(self.regions))]
+            if not any(box.area for box in boxes):
+                raise StainsegError(f"{self.path}: every region lies outside its image; export them in its own pixels")
             return [box for box in boxes if box.area]
         outlined = _box_around(self.nuclei).clip(bounds) if len(self.nuclei) else bounds
         return [outlined if 0 < outlined.area < 0.7 * bounds.area else bounds]

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import MAX_MPP, MIN_MPP, Box, PixelSize
 
-logger = logging.getLogger(__name__)
+_warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 MAX_UNTILED_PIXELS = 400_000_000
 MAX_OVERVIEW_PIXELS = 30_000_000
@@ -46,8 +47,8 @@ class Slide(ABC):
         if mpp is not None:
             stated = PixelSize.stated(mpp)
             if recorded and recorded.plausible and not np.allclose(stated, recorded, rtol=0.02):
-                logger.warning(
-                    "%s: using the stated %g µm/px, though the file says %g", self.name, stated.mean, recorded.mean
+                _warn_once(
+                    f"{self.name}: using the stated {stated.mean:g} µm/px, though the file says {recorded.mean:g}"
                 )
             return stated
         remedy = "state it with --mpp (about 0.25 at 40×, 0.5 at 20×)"

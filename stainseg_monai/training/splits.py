@@ -102,6 +102,4 @@ def _fields(entry: Entry, path: Path) -> list[Field]:
         return [field]
     with open_slide(entry.image) as slide:
         boxes = NucleiAnnotation.read(label).fields(slide.bounds)
-    if not boxes:
-        raise StainsegError(f"{label}: every region lies outside {entry.image.name}; export them in its own pixels")
     return [{**field, "box": list(box)} for box in boxes]

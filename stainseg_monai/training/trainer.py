@@ -14,6 +14,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.memory import keep_freed_memory
 from stainseg_monai.networks.precision import mixed_precision
 from stainseg_monai.training.budget import Budget
 from stainseg_monai.training.datasets import CropLoader
@@ -76,6 +77,7 @@ class BudgetedTrainer(Trainer):
         fields = [field for dataset in self.loader.datasets.values() for field in dataset.fields]
         if not any((field["label"] > 0).any() for field in fields if "label" in field):
             raise StainsegError("the training labels hold no nuclei; give masks with 0 for background")
+        keep_freed_memory()
         self.loader.first_step = self.state.iteration
         if self.state.iteration == 0:
             self._validate()

@@ -7,6 +7,7 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai import StainsegError
+from stainseg_monai.analysis.evaluation import score_model
 from stainseg_monai.io.annotations import read_shapes
 from stainseg_monai.io.images import read_image
 from stainseg_monai.io.labels import read_labels
@@ -72,6 +73,16 @@ def test_a_drawn_region_bounds_what_is_annotated(rings, tissue, tmp_path):
     assert field["box"] == [100, 50, 700, 500]
     assert 0.45 < (field["label"] < 0).mean() < 0.5
     assert segmentation_scores(tissue[1][50:500, 100:700], field["label"])["aji"] > 0.999
+
+
+def test_evaluation_scores_each_drawn_region(analyzer, rings, tissue, tmp_path):
+    regions = [shapely.box(0, 0, 300, 500).exterior.coords, shapely.box(400, 20, 800, 500).exterior.coords]
+    tifffile.imwrite(tmp_path / "a.tif", tissue[0])
+    (tmp_path / "a.xml").write_text(asap([*regions, *rings]))
+    (tmp_path / "index.csv").write_text("image,label,mpp\na.tif,a.xml,0.25")
+    scores = score_model(analyzer, tmp_path)
+    assert sorted(name for name, _ in scores.rows) == ["a at 0,0", "a at 400,20"]
+    assert scores.overall["aji"] > 0.65
 
 
 def test_without_a_region_the_unmarked_part_of_an_image_is_not_background(rings, tissue, tmp_path):

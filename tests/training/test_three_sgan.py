@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -14,10 +15,10 @@ from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from stainseg_monai.training import PseudoLabels
+from stainseg_monai.training import AdversarialTrainer, PseudoLabels
 from stainseg_monai.training.fields import load_fields
 from stainseg_monai.training.selection import RULES, Evidence
-from tests.training.interference import checkpoint
+from tests.training.interference import checkpoint, power_cut
 
 STEPS = {"epochs": 2, "steps_per_epoch": 2, "crop_size": 32}
 STAGES = {"teacher": STEPS, "student": STEPS, "distilled": STEPS}
@@ -84,18 +85,14 @@ def test_one_command_ends_in_a_table_and_a_bundle_within_its_minutes(adapt, slid
     assert np.abs(np.int16(analyzer(own, 0.5).normalized) - own).mean() < 1  # the reference travels with the bundle
 
 
-def test_a_run_stopped_in_a_later_stage_resumes_to_the_same_weights(adapt, tmp_path):
-    switch = tmp_path / "stop"
-    stop = f"__import__('signal').raise_signal(2) if __import__('os').path.exists('{switch}') else None"
-    fourth_step = "__import__('ignite').engine.Events.ITERATION_STARTED(once=4)"
-    handler = f"$@train::trainer.add_event_handler({fourth_step}, lambda: {stop})"
-    sections = {**STAGES, "student": {**STEPS, "run": [handler, "$@train::trainer.run()"]}}
-    assert adapt(tmp_path / "whole", sections) == 0
-    switch.touch()
-    assert adapt(tmp_path / "cut", sections) == 130
+def test_a_run_stopped_in_a_later_stage_resumes_to_the_same_weights(adapt, tmp_path, monkeypatch):
+    step, calls = AdversarialTrainer._iteration, itertools.count(1)
+    assert adapt(tmp_path / "whole", STAGES) == 0
+    with monkeypatch.context() as patch:  # Ctrl-C in the student's last step
+        patch.setattr(AdversarialTrainer, "_iteration", lambda *args: power_cut() if next(calls) == 8 else step(*args))
+        assert adapt(tmp_path / "cut", STAGES) == 130
     assert json.loads((tmp_path / "cut/training/3sgan.json").read_text())["finished"] == ["teacher", "student_labels"]
-    switch.unlink()
-    assert adapt(tmp_path / "cut", sections) == 0
+    assert adapt(tmp_path / "cut", STAGES) == 0
     for stage in ("training/student", "."):
         pair = (checkpoint(tmp_path / run / stage)["networks"] for run in ("whole", "cut"))
         torch.testing.assert_close(*pair, rtol=0, atol=0)
