@@ -34,6 +34,7 @@ ONE_STAGE = {  # command and overlay
 }
 SECOND_STAGE = {  # a U-Net goes on from an earlier row with its labels: that row, the rule, and the patches tried
     "rule agreement": ("AttCycle", "agreement", 600),
+    "rule generous": ("AttCycle", "generous", 600),
     "rule paper": ("AttCycle", "paper", 600),
     "rule all": ("AttCycle", "all", 600),
     "35 patches": ("AttCycle", "agreement", 35),

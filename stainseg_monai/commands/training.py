@@ -147,7 +147,7 @@ def pseudolabel(
         inputs: images, slides, folders of them, or CSV manifests.
         output: a new folder for the labels and the record of what was kept.
         model: teacher, another shipped model, or a bundle's folder.
-        rule: agreement, paper or all.
+        rule: agreement, generous, paper or all.
         patches: how many patches to try.
         mpp: µm per pixel, if the files record none or a wrong one.
         device: auto, cpu, cuda, or a numbered CUDA device.

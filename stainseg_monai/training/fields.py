@@ -1,7 +1,8 @@
 """Fields: the items of the training datasets.
 
 A field has an `image` path and its `mpp`, and may have a `label` path, a `box` of the image, a sampling `weight`,
-the name of its `set`, a `part` ("train" or "validation") and a saved stain to `restain_to`.
+the name of its `set`, a `part` ("train" or "validation"), a saved stain to `restain_to`, and the flag
+`model_labelled`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -53,7 +53,8 @@ class PseudoLabels:
         for patch in index["kept"]:
             if restained := patch.pop("restained", None):
                 self.restained.append({"image": str(folder / restained), "mpp": index["restained_mpp"]})
-            self.labelled.append({**patch, "label": str(folder / patch["label"]), "set": "model-labelled patches"})
+            patch.update(label=str(folder / patch["label"]), set="model-labelled patches", model_labelled=True)
+            self.labelled.append(patch)
 
 
 class PseudoLabeller:
@@ -64,7 +65,7 @@ class PseudoLabeller:
         self._device = pick_device(device)
         self._network = load_network(self.bundle).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._to_grid = ToModelGridd(self.bundle.settings["mpp"])
-        self._decoder = Decoder(**self.bundle.settings["thresholds"])
+        self._decoder = Decoder(**{**self.bundle.settings["thresholds"], **self.rule.thresholds})
 
     def write(self, patches: Sequence[Field], folder: Path, limit: int | None = None, seconds: float = np.inf) -> None:
         """Label patches until `limit` are kept or the time is up; record.csv gives each one's fate."""

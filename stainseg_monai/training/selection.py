@@ -1,7 +1,7 @@
 """Rules that decide which of a teacher's labels to learn from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Rule:
     uses_views: bool = False  # average over flips and restaining
     doubt_below: float = 0.0  # nuclei of less confidence are left unannotated
     doubt_above: float = 1.0  # and so is background, away from nuclei, with a higher probability of nucleus
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # in place of the decoder's own
 
 
 def _paper(evidence: Evidence) -> str | None:
@@ -45,9 +46,13 @@ def _agreement(evidence: Evidence) -> str | None:
     return f"views agree to a Dice under {MIN_AGREEMENT}" if evidence.agreement < MIN_AGREEMENT else None
 
 
+_AGREEMENT = Rule(_agreement, uses_views=True, doubt_below=0.35, doubt_above=0.2)
 RULES = {
-    "agreement": Rule(_agreement, uses_views=True, doubt_below=0.35, doubt_above=0.2),
+    "agreement": _AGREEMENT,
+    # A network that has seen only a few fields is timid on other tissue, and would teach that on.
+    "generous": replace(_AGREEMENT, thresholds={"foreground": 0.35, "centre": 0.2}),
     "paper": Rule(_paper),
     "all": Rule(lambda _: None),
 }
 DEFAULT_RULE = "agreement"
+FROM_SCRATCH_RULE = "generous"

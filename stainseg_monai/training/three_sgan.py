@@ -24,7 +24,7 @@ from stainseg_monai.training.evaluator import score_fields
 from stainseg_monai.training.fields import Field, load_fields, tissue_patches
 from stainseg_monai.training.launch import read_overlay, train_bundle
 from stainseg_monai.training.pseudo_labels import INDEX, PseudoLabeller
-from stainseg_monai.training.selection import DEFAULT_RULE, RULES
+from stainseg_monai.training.selection import DEFAULT_RULE, FROM_SCRATCH_RULE, RULES
 from stainseg_monai.training.splits import LabelledFields
 from stainseg_monai.transforms import ToModelGridd
 
@@ -77,7 +77,8 @@ class ThreeSgan:
             from_shipped,
         )
         sections = _read_sections(config)
-        self._selection = {"rule": DEFAULT_RULE, "limit": None, **(sections.pop("pseudo_labels") or {})}
+        rule = DEFAULT_RULE if from_shipped else FROM_SCRATCH_RULE
+        self._selection = {"rule": rule, "limit": None, **(sections.pop("pseudo_labels") or {})}
         self._stages = {name: settings for name, settings in sections.items() if settings is not None}
         paths = [path and str(path.resolve()) for path in (labelled, unlabelled, reference)]
         self._progress = self._open(
@@ -101,7 +102,10 @@ class ThreeSgan:
             if self._output.exists() and any(self._output.iterdir()):
                 raise StainsegError(f"{self._output}: holds files that are not this run's; name a new folder")
             return _Progress(identity)
-        progress = _Progress(**json.loads((self._work / "3sgan.json").read_bytes()))
+        stored = json.loads((self._work / "3sgan.json").read_bytes())
+        if stored["format"] > RUN_FORMAT:
+            raise StainsegError(f"{self._output}: written by a newer stainseg; upgrade to resume it")
+        progress = _Progress(**stored)
         if progress.identity != identity:
             raise StainsegError(
                 f"{self._output}: holds a run on other data or settings; repeat those, or name a new folder"
@@ -199,4 +203,6 @@ def _read_sections(config: Path | None) -> dict[str, Any]:
         if name not in sections or not isinstance(section, Mapping | str | None):
             raise StainsegError(f"{config}: unknown section {name!r}; use {', '.join(sections)}")
         sections[name] = read_overlay(config.parent / section) if config and isinstance(section, str) else section
+    if all(sections[stage] is None for stage in _STAGES):
+        raise StainsegError(f"{config}: leaves out every stage; keep at least one")
     return sections

@@ -43,7 +43,8 @@ class LoadTiled(Transform):
             item["image"] = item["image"].copy()  # or it would keep the whole image in memory
         if isinstance(data.get("label"), str | Path):
             item["label"] = read_labels(data["label"], item["image"], box)
-            _check_sizes(data["label"], item["label"], pixel_size)
+            if not data.get("model_labelled"):  # one odd patch must not stop a run
+                _check_sizes(data["label"], item["label"], pixel_size)
         return item
 
 
