@@ -8,11 +8,14 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import cv2
 import numpy as np
 from common import DATA, print_table
 
 from stainseg_monai.io.bundle import Bundle
 from stainseg_monai.io.images import read_image
+from stainseg_monai.io.labels import read_labels
+from stainseg_monai.io.listing import list_labelled
 from stainseg_monai.io.slide import ArraySlide
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.stain.methods import METHODS
@@ -40,6 +43,17 @@ def mean_scores(images: list[np.ndarray], targets: list[np.ndarray]) -> list[flo
     return [float(np.mean([score[name] for score in scores])) for name in ("psnr", "ssim")]
 
 
+def nuclear_colour_spread(reference: Reference, method: str) -> float:
+    """How far, in CIELAB, the mean colour of each MoNuSeg training image's nuclei lies from that of them all."""
+    colours = []
+    for entry in list_labelled(DATA / "nuclei" / "monuseg"):
+        if entry.split == "train":
+            (rgb,) = normalized([[read_image(entry.image)]], [reference], method)
+            nuclei = rgb[read_labels(entry.label) > 0][None, ::20].astype(np.float32) / 255
+            colours.append(cv2.cvtColor(nuclei, cv2.COLOR_RGB2LAB)[0].mean(axis=0))
+    return float(np.linalg.norm(colours - np.mean(colours, axis=0), axis=1).mean())
+
+
 def main(split: str) -> None:
     aperio, hamamatsu = (cases(DATA / "stain" / "mitos" / split / name) for name in ("aperio", "hamamatsu"))
     own = [Reference.open(np.vstack(slide)) for slide in hamamatsu]
@@ -53,8 +67,9 @@ def main(split: str) -> None:
         agreement = mean_scores(normalized(aperio, standard, method), normalized(hamamatsu, standard, method))
         drift = np.abs(np.int16(normalized(hamamatsu, own, method)) - np.int16(targets)).mean()
         rows.append((method, *mean_scores(moved, targets), *agreement, float(drift), seconds))
+        rows[-1] += (nuclear_colour_spread(standard[0], method),) if split == "train" else ("",)
     header = ["To Hamamatsu: PSNR", "SSIM", "Both to standard: PSNR", "SSIM", "Own reference: grey levels"]
-    print_table(["Method", *header, "CPU-s a case"], rows)
+    print_table(["Method", *header, "CPU-s a case", "Spread of nuclear colour"], rows)
 
 
 if __name__ == "__main__":
