@@ -16,7 +16,6 @@ from stainseg_monai.commands.analysing import attention, demo, evaluate, run, st
 from stainseg_monai.commands.options import STARTED
 from stainseg_monai.commands.training import generator_command, pseudolabel, train_3sgan, train_fast
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.memory import keep_freed_memory
 
 COMMANDS: dict[str, Any] = {
     "run": run,
@@ -88,7 +87,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words == ["--version"]:
         print(__version__)
         return 0
-    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("stainseg_monai").setLevel(logging.INFO)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its faults reach the user as our one line

@@ -28,8 +28,8 @@ class AdversarialTrainer(BudgetedTrainer):
 
     `weights` has `to_target` and `to_source` (adversarial), `cycle`, `nuclei` and `restore`. The nuclei loss applies to
     every crop that has labels, in either domain, and to a source crop's restained version. `restore` is not in the
-    paper: it asks for a target crop back from its `restyled` copy, which teaches in minutes what the cycle alone
-    does not.
+    paper: it asks for a target crop back from its `restyled` copy, which teaches the stain much sooner than the
+    cycle alone.
     """
 
     def __init__(

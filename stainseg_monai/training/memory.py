@@ -1,4 +1,4 @@
-"""A setting of the C allocator, for commands and training runs; `Analyzer` leaves its host's alone."""
+"""A setting of the C allocator that speeds up training on a CPU."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Each tile or step frees and asks for the same large arrays; glibc would have the kernel clear them anew."""
+    """Each step frees and asks for the same large arrays; glibc would have the kernel clear them anew."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
