@@ -14,14 +14,13 @@ import fire
 from stainseg_monai import __version__
 from stainseg_monai.commands.analysing import attention, demo, evaluate, run, styles
 from stainseg_monai.commands.options import STARTED
-from stainseg_monai.commands.training import generator_command, pseudolabel, train_3sgan, train_fast
+from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command
 from stainseg_monai.errors import StainsegError
 
 COMMANDS: dict[str, Any] = {
     "run": run,
     "train": {
-        "fast": train_fast,
-        **{name: generator_command(name) for name in ("teacher", "student")},
+        **{name: train_command(name) for name in ("fast", "teacher", "student")},
         "3sgan": train_3sgan,
     },
     "evaluate": evaluate,

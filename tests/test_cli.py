@@ -47,6 +47,7 @@ def test_help_loads_no_numerical_library():
         ("run tile.png --output out --mpp 0.25 --device gpu", "unknown device"),
         ("run tile.png --output out --mpp 0.25 --tile_size 3", "tile_size"),
         ("train fast --labelled . --output out", "no labelled data"),
+        ("train fast --labelled . --unlabelled . --output out", "use train 3sgan"),
         ("evaluate --labels tile.png", "--predictions with --labels"),
     ],
 )

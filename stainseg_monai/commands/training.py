@@ -7,59 +7,9 @@ from stainseg_monai.commands.options import number, optional_path, seconds_since
 from stainseg_monai.errors import StainsegError
 
 
-def _train_one(
-    model: str, labelled: str, output: str, init: str | None, config: str | None, **options: str | None
-) -> None:
-    from stainseg_monai.io.bundle import SHIPPED
-    from stainseg_monai.io.listing import list_labelled
+def train_command(model: str) -> Callable[..., None]:
+    """The command that trains the bundle `stainseg_<model>`."""
 
-    numbers = {name: number(float, name, options.pop(name)) for name in ("mpp", "minutes")}
-    device = options.pop("device")
-    list_labelled(labelled)  # fails before the slow imports
-    from stainseg_monai.training.launch import read_overlay, train_bundle
-
-    start = init if init is None or init in SHIPPED else Path(init)
-    given = {
-        **numbers,
-        **{name: optional_path(text) for name, text in options.items()},
-        "init": start,
-        "device_name": device,
-    }
-    settings = {**(read_overlay(Path(config)) if config else {}), **{k: v for k, v in given.items() if v is not None}}
-    settings.update(dataset_dir=Path(labelled), output_dir=Path(output), seconds_spent=seconds_since_start())
-    train_bundle(f"stainseg_{model}", **{**settings, **({"init": None} if init == "none" else {})})
-    print(f"The bundle is in {output}")
-
-
-def train_fast(
-    *,
-    labelled: str,
-    output: str,
-    pseudo_labels: str | None = None,
-    reference: str | None = None,
-    mpp: str | None = None,
-    minutes: str | None = None,
-    init: str | None = None,
-    config: str | None = None,
-    device: str | None = None,
-) -> None:
-    """Train the fast network on labelled images. The same command resumes a run that was stopped.
-
-    Args:
-        labelled: a folder with images/ and labels/, or a CSV manifest.
-        output: the folder that becomes the trained bundle.
-        pseudo_labels: a folder that `stainseg pseudolabel` wrote.
-        reference: an image, slide or folder whose stain the bundle is to normalize to.
-        mpp: µm per pixel, if the files record none or a wrong one.
-        minutes: a limit on the run's time.
-        init: weights to start from, as --model names them; by default none.
-        config: a YAML overlay on the bundle's train.yaml.
-        device: auto, cpu, cuda, or a numbered CUDA device.
-    """
-    _train_one("fast", **locals())
-
-
-def generator_command(model: str) -> Callable[..., None]:
     def command(
         *,
         labelled: str,
@@ -73,13 +23,13 @@ def generator_command(model: str) -> Callable[..., None]:
         config: str | None = None,
         device: str | None = None,
     ) -> None:
-        """Train one of 3SGAN's generators, to restain and find nuclei. The same command resumes a stopped run.
+        """Train this one network. The same command resumes a run that was stopped.
 
         Args:
             labelled: a folder with images/ and labels/, or a CSV manifest.
             output: the folder that becomes the trained bundle.
-            unlabelled: tiles or slides in the stains to be normalized.
-            reference: an image, slide or folder in the stain to learn; by default the standard stain.
+            unlabelled: for a teacher or student, tiles or slides in the stains to be normalized.
+            reference: an image, slide or folder in the stain to normalize to; by default the standard stain.
             pseudo_labels: a folder that `stainseg pseudolabel` wrote.
             mpp: µm per pixel, if the files record none or a wrong one.
             minutes: a limit on the run's time.
@@ -87,8 +37,32 @@ def generator_command(model: str) -> Callable[..., None]:
             config: a YAML overlay on the bundle's train.yaml.
             device: auto, cpu, cuda, or a numbered CUDA device.
         """
-        paths = {"unlabelled_dir": unlabelled, "reference": reference, "pseudo_labels": pseudo_labels}
-        _train_one(model, labelled, output, init, config, mpp=mpp, minutes=minutes, device=device, **paths)
+        from stainseg_monai.io.bundle import SHIPPED
+        from stainseg_monai.io.listing import list_labelled
+
+        if unlabelled and model == "fast":
+            raise StainsegError("train fast has no use for --unlabelled; use train 3sgan, or give --pseudo_labels")
+        given = {
+            "dataset_dir": Path(labelled),
+            "output_dir": Path(output),
+            "unlabelled_dir": optional_path(unlabelled),
+            "reference": optional_path(reference),
+            "pseudo_labels": optional_path(pseudo_labels),
+            "mpp": number(float, "mpp", mpp),
+            "minutes": number(float, "minutes", minutes),
+            "device_name": device,
+        }
+        list_labelled(labelled)  # fails before the slow imports
+        from stainseg_monai.training.launch import read_overlay, train_bundle
+
+        settings = read_overlay(Path(config)) if config else {}
+        settings |= {name: value for name, value in given.items() if value is not None}
+        if init == "none":
+            settings["init"] = None
+        elif init:
+            settings["init"] = init if init in SHIPPED else Path(init)
+        train_bundle(f"stainseg_{model}", **{**settings, "seconds_spent": seconds_since_start()})
+        print(f"The bundle is in {output}")
 
     return command
 
