@@ -149,16 +149,22 @@ class SlideAnalysis:
         self._hematoxylin_per_level = (levels * analyzer.reference.hematoxylin_weights).astype(np.float32)
 
     def results(
-        self, in_worker: Callable[[TileResult], object] = lambda tile: tile.normalized
+        self, in_worker: Callable[[TileResult], object] = lambda tile: tile.normalized, within: Box | None = None
     ) -> Generator[TileResult, None, None]:
-        """Each tile's result, row by row. `in_worker` is further work on it that may run in parallel."""
+        """Each tile's result, row by row. `in_worker` is further work on it that may run in parallel.
+
+        With `within`, just that box is analysed; its nuclei are those of the whole slide whose seed lies in it.
+        """
+        tiles = self.tiles
+        if within is not None:
+            tiles = plan_tiles(self.slide.bounds, self._grid, self.analyzer.tile_size, self._window_px, within)
 
         def work(tile: Tile) -> TileResult:
             result = self._analyse(tile)
             in_worker(result)
             return result
 
-        return map_in_order(work, self.tiles, min(self.analyzer.workers, len(self.tiles)))
+        return map_in_order(work, tiles, min(self.analyzer.workers, len(tiles) or 1))
 
     def _analyse(self, tile: Tile) -> TileResult:
         raw = self.slide.read(tile.window)

@@ -29,13 +29,19 @@ class Tile(NamedTuple):
     window: Box
 
 
-def plan_tiles(bounds: Box, grid: ModelGrid, tile_size: int | None, window_px: int = 0) -> list[Tile]:
-    """Tiles row by row. The default size is a power of two, so that cores fall on stored tiles."""
+def plan_tiles(
+    bounds: Box, grid: ModelGrid, tile_size: int | None, window_px: int = 0, within: Box | None = None
+) -> list[Tile]:
+    """Tiles row by row, over `bounds` or the part `within`.
+
+    The default size is a power of two, so that cores fall on stored tiles.
+    """
     if tile_size is None:
         tile_size = min(2 ** round(np.log2(_MODEL_TILE * min(grid) / CELL)), 4096)
     elif tile_size > (largest := _MAX_MODEL_TILE * min(grid) // CELL):
         raise StainsegError(f"tile_size {tile_size} needs too much memory at this pixel size; use {largest} or less")
-    cores = [cell.clip(bounds) for cell in bounds.cells(tile_size, tile_size)]
+    part = bounds.clip(within or bounds)
+    cores = [cell.clip(part) for cell in part.cells(tile_size, tile_size)] if part.area else []
     return [Tile(core, with_halo(core, grid, window_px).clip(bounds)) for core in cores]
 
 
