@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.dicom_sinks import DICOM_SINKS, as_dicom_source
 from stainseg_monai.analysis.outputs import SUMMARY, analyse_file, parse_outputs
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import PixelSize
@@ -55,12 +56,13 @@ class Batch:
             raise StainsegError(f"{failures} of {len(self.jobs)} inputs failed, as named above")
         return folders
 
-    @staticmethod
-    def _is_readable(path: Path, mpp: float | None) -> bool:
+    def _is_readable(self, path: Path, mpp: float | None) -> bool:
         try:
             with open_slide(path) as slide:
                 if mpp is None:
                     slide.pixel_size()
+                if DICOM_SINKS.keys() & self.outputs:
+                    as_dicom_source(slide)
         except StainsegError as error:
             logger.error("%s", error)
             return False

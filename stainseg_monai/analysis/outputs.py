@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from stainseg_monai import __version__
 from stainseg_monai.analysis.analyzer import Analyzer, SlideAnalysis
+from stainseg_monai.analysis.dicom_sinks import DICOM_SINKS, LEVEL_FILES
 from stainseg_monai.analysis.report import ReportSink
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.sinks import CubeSink, GeoJsonSink, LabelsSink, NiftiSink, NormalizedSink, Sink, TableSink
@@ -34,16 +35,17 @@ SINKS: dict[str, type[Sink]] = {
     "cube": CubeSink,
 }
 DEFAULT_OUTPUTS = ("normalized", "geojson", "table", "report")
-_OUR_FILES = frozenset({SUMMARY, *(sink.file_name for sink in SINKS.values())})
+_ALL_SINKS = SINKS | DICOM_SINKS
+_OUR_FILES = frozenset({SUMMARY, *LEVEL_FILES, *(sink.file_name for sink in _ALL_SINKS.values())})
 
 
 def parse_outputs(outputs: str | Iterable[str] | None) -> list[str]:
     if outputs is None:
         return list(DEFAULT_OUTPUTS)
     names = {name.strip().lower() for name in (outputs.split(",") if isinstance(outputs, str) else outputs)}
-    if unknown := names - {*SINKS, "summary", ""}:
-        raise StainsegError(f"unknown output {min(unknown)!r}; choose from {', '.join(SINKS)}, summary")
-    return [name for name in SINKS if name in names]
+    if unknown := names - {*_ALL_SINKS, "dicom", "summary", ""}:
+        raise StainsegError(f"unknown output {min(unknown)!r}; choose from {', '.join(_ALL_SINKS)}, dicom, summary")
+    return [name for name in _ALL_SINKS if name in names or ("dicom" in names and name in DICOM_SINKS)]
 
 
 def analyse_file(
@@ -60,9 +62,8 @@ def analyse_file(
     with open_slide(path) as slide:
         analysis = analyzer.prepare(slide, slide.pixel_size(mpp))
         folder = _folder_for(Path(output_dir), file_stem(path), source_id)
-        with whole_folder(folder, replaces=_OUR_FILES) as scratch, ExitStack() as stack:
-            sinks = [stack.enter_context(closing(SINKS[name](scratch, analysis))) for name in names]
-            count, tissue_mm2 = _stream(analysis, sinks, path.name if progress else None)
+        with open_sinks(analysis, folder, names) as (scratch, sinks):
+            count, tissue_mm2 = stream(analysis, sinks, path.name if progress else None)
             summary = {
                 "format": RESULT_FORMAT,
                 "input": path.name,
@@ -78,6 +79,13 @@ def analyse_file(
     return folder
 
 
+@contextmanager
+def open_sinks(analysis: SlideAnalysis, folder: Path, names: Iterable[str]) -> Iterator[tuple[Path, list[Sink]]]:
+    """Yield a scratch folder and the sinks that write to it. It becomes `folder` if the block succeeds."""
+    with whole_folder(folder, replaces=_OUR_FILES) as scratch, ExitStack() as stack:
+        yield scratch, [stack.enter_context(closing(_ALL_SINKS[name](scratch, analysis))) for name in names]
+
+
 def _folder_for(output_dir: Path, stem: str, source_id: str) -> Path:
     """The stem alone, unless that folder holds something other than this input's results."""
     folder, own = output_dir / stem, output_dir / f"{stem}-{source_id[:8]}"
@@ -90,7 +98,9 @@ def _folder_for(output_dir: Path, stem: str, source_id: str) -> Path:
     return folder if is_ours else own
 
 
-def _stream(analysis: SlideAnalysis, sinks: list[Sink], progress_label: str | None) -> tuple[int, float]:
+def stream(analysis: SlideAnalysis, sinks: list[Sink], progress_label: str | None = None) -> tuple[int, float]:
+    """Pass every tile to the sinks, and return the count of nuclei and the mm² of tissue."""
+
     def in_worker(tile: TileResult) -> None:
         for sink in sinks:
             sink.add_unordered(tile)

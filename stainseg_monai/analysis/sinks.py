@@ -10,7 +10,7 @@ from stainseg_monai.analysis.analyzer import SlideAnalysis
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.pyramid import PyramidWriter
+from stainseg_monai.io.pyramid import PyramidWriter, TilePyramid
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 
@@ -43,6 +43,7 @@ class Sink:
 
 class NormalizedSink(Sink):
     file_name = "normalized.ome.tif"
+    _writer: TilePyramid
 
     def start(self) -> None:
         lossy = self.bounds.area > MAX_LOSSLESS_PIXELS

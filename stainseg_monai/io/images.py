@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.dicom.detection import HAS_EXTRA, is_dicom, only_series_in
 from stainseg_monai.io.geometry import PixelSize
 from stainseg_monai.io.slide import MAX_UNTILED_PIXELS, ArraySlide, Slide, check_untiled_size, not_colour, onto_white
 from stainseg_monai.io.tiff_slide import TiffSlide, is_plain_colour
@@ -26,10 +27,10 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 
 def open_slide(source: str | Path | np.ndarray) -> Slide:
-    """A file, or H×W×3 uint8 pixels."""
+    """A file, the folder of one DICOM series, or H×W×3 uint8 pixels."""
     if not isinstance(source, str | Path):
         return ArraySlide(source)
-    path = Path(source)
+    path = only_series_in(Path(source)) if Path(source).is_dir() else Path(source)
     if not path.is_file():
         raise StainsegError(f"{path}: no such file; check the path")
     try:
@@ -53,6 +54,11 @@ def read_image(path: str | Path) -> np.ndarray:
 
 
 def _open_by_content(path: Path) -> Slide:
+    if HAS_EXTRA and is_dicom(path):
+        from stainseg_monai.io.dicom.series import Series
+        from stainseg_monai.io.dicom.slide import DicomSlide
+
+        return DicomSlide(Series.of_file(path), str(path))
     vendor = openslide.OpenSlide.detect_format(path)
     with path.open("rb") as file:
         is_tiff = file.read(4) in _TIFF_SIGNATURES

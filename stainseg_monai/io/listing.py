@@ -1,9 +1,11 @@
 """Turn the paths that users give into lists of images, with or without labels."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.io.dicom.detection import dicom_files_in, series_uid
 from stainseg_monai.io.images import IMAGE_SUFFIXES
 from stainseg_monai.io.labels import LABEL_SUFFIXES
 from stainseg_monai.io.manifest import Entry, read_manifest
@@ -35,11 +37,11 @@ def by_stem(files: Iterable[Path]) -> dict[str, Path]:
 
 
 def list_images(paths: str | Path | Iterable[str | Path]) -> list[Entry]:
-    """The images named by files, folders and manifests."""
+    """The images named by files, folders and manifests. The files of a DICOM series are one image."""
     entries: list[Entry] = []
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         if path.is_dir():
-            if not (files := files_in(path, IMAGE_SUFFIXES)):
+            if not (files := sorted({*files_in(path, IMAGE_SUFFIXES), *dicom_files_in(path)})):
                 raise StainsegError(f"{path}: the folder holds no images; name the folder that does")
             entries += map(Entry, files)
         elif not path.exists():
@@ -48,7 +50,19 @@ def list_images(paths: str | Path | Iterable[str | Path]) -> list[Entry]:
             entries += read_manifest(path)
         else:
             entries.append(Entry(path))
-    return entries
+    return _one_per_series(entries)
+
+
+def _one_per_series(entries: list[Entry]) -> list[Entry]:
+    """A series goes by the largest of its files that were named."""
+    groups: dict[object, list[Entry]] = {}
+    for index, entry in enumerate(entries):
+        uid = series_uid(entry.image)
+        groups.setdefault((uid, replace(entry, image=entry.image.parent.resolve())) if uid else index, []).append(entry)
+    return [
+        max(group, key=lambda entry: entry.image.stat().st_size) if len(group) > 1 else group[0]
+        for group in groups.values()
+    ]
 
 
 def list_labelled(path: str | Path) -> list[Entry]:

@@ -1,8 +1,9 @@
-"""Write a pyramidal OME-TIFF from pieces that arrive in any order, from any thread."""
+"""Build a tiled pyramid from pieces that arrive in any order, from any thread, and write it as OME-TIFF."""
 
 import tempfile
 import threading
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,23 +15,27 @@ import tifffile
 from stainseg_monai.io.geometry import Box, PixelSize
 
 TILE = 512
-_FACTOR = 4
+FACTOR = 4
 _JPEG_QUALITY = 90
 
 
-class PyramidWriter:
+def encode_jpeg(pixels: np.ndarray) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(pixels, level=_JPEG_QUALITY, subsampling="420"))
+
+
+class TilePyramid(ABC):
     """Pieces are H×W×3 uint8 colours or H×W uint32 ids, and must cover `bounds` exactly once.
 
-    A TIFF holds its levels one after another, so finished tiles wait, compressed, in a nameless file beside it.
+    A file holds its tiles in order, so finished tiles wait, compressed, in a nameless file beside it.
     """
 
-    def __init__(self, path: Path, bounds: Box, pixel_size: PixelSize, colour: bool, lossy: bool = False) -> None:
-        self._path, self._pixel_size, self._colour, self._lossy = path, pixel_size, colour, lossy
+    def __init__(self, path: Path, bounds: Box, colour: bool) -> None:
+        self._path, self._colour = path, colour
         self._samples: tuple[int, ...] = (3,) if colour else ()
         self._dtype = np.dtype(np.uint8 if colour else np.uint32)
         self._levels = [bounds]
         while max(self._levels[-1].shape) > TILE:
-            height, width = (-(-side // _FACTOR) for side in self._levels[-1].shape)
+            height, width = (-(-side // FACTOR) for side in self._levels[-1].shape)
             self._levels.append(Box(0, 0, width, height))
         # For each tile, where its bytes start in the spool and how many there are.
         self._places = [np.zeros((*(-(-side // TILE) for side in level.shape), 2), np.int64) for level in self._levels]
@@ -49,29 +54,7 @@ class PyramidWriter:
     def finish(self) -> None:
         if not all(places[..., 1].all() for places in self._places):
             raise RuntimeError(f"{self._path} was not covered by the pieces written")
-        size = self._pixel_size
-        metadata = {
-            "axes": "YXS" if self._colour else "YX",
-            "PhysicalSizeX": size.x,
-            "PhysicalSizeY": size.y,
-            "UUID": str(uuid.uuid4()),  # the default would give away this machine's network address
-        }
-        with tifffile.TiffWriter(self._path, bigtiff=self._spool.tell() > 2**31, ome=True) as tiff:
-            for level, bounds in enumerate(self._levels):
-                tiff.write(
-                    self._spooled(level),
-                    shape=(*bounds.shape, *self._samples),
-                    dtype=self._dtype,
-                    tile=(TILE, TILE),
-                    photometric="rgb" if self._colour else "minisblack",
-                    compression="jpeg" if self._lossy else "zlib",
-                    predictor=self._colour and not self._lossy,
-                    resolution=tuple(1e4 / (side * _FACTOR**level) for side in size),
-                    resolutionunit="CENTIMETER",
-                    subifds=len(self._levels) - 1 if level == 0 else None,
-                    subfiletype=1 if level else 0,
-                    metadata=None if level else metadata,
-                )
+        self._write_levels()
 
     def close(self) -> None:
         self._spool.close()
@@ -99,19 +82,20 @@ class PyramidWriter:
             self._places[level][tile.top // TILE, tile.left // TILE] = self._spool.tell(), len(encoded)
             self._spool.write(encoded)
         if level + 1 < len(self._levels):
-            above = Box(*(edge // _FACTOR for edge in tile.snap(_FACTOR, _FACTOR)))
+            above = Box(*(edge // FACTOR for edge in tile.snap(FACTOR, FACTOR)))
             self.write(above, self._shrink(pixels)[: above.height, : above.width], level + 1)
 
+    @abstractmethod
     def _encode(self, pixels: np.ndarray) -> bytes:
-        if self._lossy:
-            return bytes(imagecodecs.jpeg8_encode(pixels, level=_JPEG_QUALITY, subsampling="420"))
-        return bytes(
-            imagecodecs.deflate_encode(imagecodecs.delta_encode(pixels, axis=1) if self._colour else pixels, 1)
-        )
+        """One whole tile, as it is stored."""
+
+    @abstractmethod
+    def _write_levels(self) -> None:
+        """Turn the spooled tiles into the finished file or files."""
 
     def _shrink(self, pixels: np.ndarray) -> np.ndarray:
         if not self._colour:
-            return pixels[::_FACTOR, ::_FACTOR]
+            return pixels[::FACTOR, ::FACTOR]
         for _ in range(2):  # OpenCV halves several times faster than it quarters
             pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         return pixels
@@ -120,3 +104,41 @@ class PyramidWriter:
         for start, length in self._places[level].reshape(-1, 2):
             self._spool.seek(start)
             yield self._spool.read(length)
+
+
+class PyramidWriter(TilePyramid):
+    def __init__(self, path: Path, bounds: Box, pixel_size: PixelSize, colour: bool, lossy: bool = False) -> None:
+        super().__init__(path, bounds, colour)
+        self._pixel_size, self._lossy = pixel_size, lossy
+
+    def _encode(self, pixels: np.ndarray) -> bytes:
+        if self._lossy:
+            return encode_jpeg(pixels)
+        return bytes(
+            imagecodecs.deflate_encode(imagecodecs.delta_encode(pixels, axis=1) if self._colour else pixels, 1)
+        )
+
+    def _write_levels(self) -> None:
+        size = self._pixel_size
+        metadata = {
+            "axes": "YXS" if self._colour else "YX",
+            "PhysicalSizeX": size.x,
+            "PhysicalSizeY": size.y,
+            "UUID": str(uuid.uuid4()),  # the default would give away this machine's network address
+        }
+        with tifffile.TiffWriter(self._path, bigtiff=self._spool.tell() > 2**31, ome=True) as tiff:
+            for level, bounds in enumerate(self._levels):
+                tiff.write(
+                    self._spooled(level),
+                    shape=(*bounds.shape, *self._samples),
+                    dtype=self._dtype,
+                    tile=(TILE, TILE),
+                    photometric="rgb" if self._colour else "minisblack",
+                    compression="jpeg" if self._lossy else "zlib",
+                    predictor=self._colour and not self._lossy,
+                    resolution=tuple(1e4 / (side * FACTOR**level) for side in size),
+                    resolutionunit="CENTIMETER",
+                    subifds=len(self._levels) - 1 if level == 0 else None,
+                    subfiletype=1 if level else 0,
+                    metadata=None if level else metadata,
+                )

@@ -1,0 +1,126 @@
+"""Write a mask of the nuclei as a tiled binary Segmentation, without the tiles that are empty."""
+
+import tempfile
+import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.tag import Tag
+from pydicom.uid import SegmentationStorage
+
+from stainseg_monai.io.dicom.derivation import NUCLEUS, OUTLINE_COLOUR, Derivation, decimals, new_uid
+from stainseg_monai.io.dicom.encoding import MAX_VALUE_BYTES, dicom_file, item
+from stainseg_monai.io.geometry import Box
+
+TILE = 512
+_FRAME_BYTES = TILE * TILE // 8
+MAX_FRAMES = MAX_VALUE_BYTES // _FRAME_BYTES
+_DIMENSIONS = {
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
+    "RowPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
+    "ColumnPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
+}
+
+
+class SegmentationWriter:
+    """Pieces of the mask may overlap. They wait as bits until `settle_above` says that no more will touch them."""
+
+    def __init__(self, path: Path, derivation: Derivation) -> None:
+        self._path, self._derivation = path, derivation
+        self._open: dict[Box, np.ndarray] = {}
+        self._corners: list[tuple[int, int]] = []
+        self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+        self._lock = threading.Lock()
+
+    def add(self, box: Box, mask: np.ndarray) -> None:
+        """From any thread. The box's left and right must be multiples of 8."""
+        bits = np.packbits(mask, axis=1, bitorder="little")
+        for frame in box.cells(TILE, TILE):
+            part = _in_bytes(frame.clip(box))
+            if (piece := bits[part.within(_in_bytes(box))]).any():
+                with self._lock:
+                    held = self._open.setdefault(frame, np.zeros((TILE, TILE // 8), np.uint8))
+                    held[part.within(_in_bytes(frame))] |= piece
+
+    def settle_above(self, row: int) -> None:
+        with self._lock:
+            settled = sorted(
+                (frame for frame in self._open if frame.bottom <= row), key=lambda box: (box.top, box.left)
+            )
+            for frame in settled:
+                self._spool.write(self._open.pop(frame).tobytes())
+                self._corners.append((frame.top, frame.left))
+
+    def finish(self) -> None:
+        self.settle_above(self._derivation.bounds.bottom + TILE)
+        if not self._corners:  # an image must have a frame
+            self._spool.write(bytes(_FRAME_BYTES))
+            self._corners.append((0, 0))
+        self._spool.seek(0)
+        with dicom_file(self._path, self._header()) as stream:
+            stream.sequence("PerFrameFunctionalGroupsSequence", self._frame_places())
+            stream.plain_pixels(iter(partial(self._spool.read, 2**20), b""), len(self._corners) * _FRAME_BYTES)
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def _header(self) -> Dataset:
+        derivation = self._derivation
+        header = derivation.header(SegmentationStorage, "SEG", (new_uid(), 9002, "stainseg nuclei mask"))
+        header.update(derivation.tiled_image(derivation.bounds, TILE, codes.DCM.SegmentationImageDerivation))
+        header.SharedFunctionalGroupsSequence[0].SegmentIdentificationSequence = [item(ReferencedSegmentNumber=1)]
+        segment = hd.seg.SegmentDescription(
+            1, "Nuclei", NUCLEUS["category"], NUCLEUS["type"], "AUTOMATIC", derivation.algorithm
+        )
+        segment.RecommendedDisplayCIELabValue = list(OUTLINE_COLOUR.value)
+        dimensions = [
+            item(
+                DimensionOrganizationUID=header.DimensionOrganizationSequence[0].DimensionOrganizationUID,
+                DimensionIndexPointer=Tag(attribute),
+                FunctionalGroupPointer=Tag(group),
+            )
+            for attribute, group in _DIMENSIONS.items()
+        ]
+        header.update(
+            item(
+                ImageType=["DERIVED", "PRIMARY"],
+                PatientOrientation=None,
+                ContentLabel="NUCLEI",
+                ContentDescription="Nuclei found by stainseg, for research",
+                ContentCreatorName=None,
+                SegmentationType="BINARY",
+                SegmentsOverlap="NO",
+                SegmentSequence=[segment],
+                SamplesPerPixel=1,
+                PhotometricInterpretation="MONOCHROME2",
+                BitsAllocated=1,
+                BitsStored=1,
+                HighBit=0,
+                NumberOfFrames=len(self._corners),
+                DimensionOrganizationType="TILED_SPARSE",
+                DimensionIndexSequence=dimensions,
+            )
+        )
+        return header
+
+    def _frame_places(self) -> Iterator[Dataset]:
+        ranks = np.transpose([np.unique(axis, return_inverse=True)[1] + 1 for axis in np.transpose(self._corners)])
+        for (top, left), rank in zip(self._corners, ranks.tolist(), strict=True):
+            x, y = decimals(*self._derivation.on_glass_mm(left, top))
+            place = item(
+                XOffsetInSlideCoordinateSystem=x,
+                YOffsetInSlideCoordinateSystem=y,
+                ZOffsetInSlideCoordinateSystem="0",
+                ColumnPositionInTotalImagePixelMatrix=left + 1,
+                RowPositionInTotalImagePixelMatrix=top + 1,
+            )
+            yield item(FrameContentSequence=[item(DimensionIndexValues=[1, *rank])], PlanePositionSlideSequence=[place])
+
+
+def _in_bytes(box: Box) -> Box:
+    return Box(box.left // 8, box.top, box.right // 8, box.bottom)
