@@ -12,9 +12,10 @@ from typing import Any
 import fire
 
 from stainseg_monai import __version__
-from stainseg_monai.commands.analysing import attention, demo, evaluate, run, styles
+from stainseg_monai.commands.analysing import attention, demo, evaluate, export, run, styles
 from stainseg_monai.commands.options import STARTED
-from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command
+from stainseg_monai.commands.serving import label
+from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command, train_hdgan, train_mil
 from stainseg_monai.errors import StainsegError
 
 COMMANDS: dict[str, Any] = {
@@ -22,11 +23,15 @@ COMMANDS: dict[str, Any] = {
     "train": {
         **{name: train_command(name) for name in ("fast", "teacher", "student")},
         "3sgan": train_3sgan,
+        "hdgan": train_hdgan,
+        "mil": train_mil,
     },
     "evaluate": evaluate,
+    "export": export,
     "styles": styles,
     "pseudolabel": pseudolabel,
     "attention": attention,
+    "label": label,
     "demo": demo,
 }
 

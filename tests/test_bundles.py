@@ -20,6 +20,7 @@ from onnx.reference import ReferenceEvaluator
 from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
 from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.io.images import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.networks.loading import load_network
 
@@ -42,7 +43,10 @@ SCHEMA = {
 }
 
 
-@pytest.fixture(params=["fast", "teacher", "student"])
+finding_nuclei = pytest.mark.parametrize("root", ["fast", "teacher", "student"], indirect=True)
+
+
+@pytest.fixture(params=["fast", "teacher", "student", "hdgan"])
 def root(request, tmp_path):
     return shutil.copytree(Bundle.find(request.param).root, tmp_path / "bundle")
 
@@ -76,6 +80,7 @@ def test_exports_compute_what_the_network_does(root):
     assert np.allclose(exported.run(None, {exported.input_names[0]: image.numpy()})[0], expected, atol=1e-3)
 
 
+@finding_nuclei
 def test_the_standard_keys_alone_give_the_analyzers_nuclei(root, tile_file, tissue):
     parser = ConfigParser()
     parser.read_config(root / "configs/inference.yaml")
@@ -92,6 +97,7 @@ def test_the_standard_keys_alone_give_the_analyzers_nuclei(root, tile_file, tiss
     assert segmentation_scores(labels, expected.labels)["pq"] > 0.999
 
 
+@finding_nuclei
 def test_the_evaluate_config_writes_scores(root, labelled, tmp_path):
     run(dataset_dir=str(labelled), output_dir=str(tmp_path), mpp=0.5, **files(root, "evaluate"))
     name, f1, *_ = (tmp_path / "scores.csv").read_text().splitlines()[-1].split(",")
@@ -111,3 +117,10 @@ def test_the_bundle_command_and_ours_give_the_same_nuclei(real, request, tile_fi
     theirs, ours = ((tmp_path / name / image.stem / "nuclei.geojson").read_text() for name in "ab")
     assert theirs == ours
     assert ours.count("Polygon") > 40
+
+
+@pytest.mark.parametrize("root", ["hdgan"], indirect=True)
+def test_the_generators_bundle_restains_as_the_analyzer_does(root, tile_file, tissue, tmp_path):
+    run(dataset_dir=str(tile_file), output_dir=str(tmp_path), mpp=0.25, **files(root))
+    expected = Analyzer(normalizer="hdgan")(tissue[0], 0.25).normalized
+    assert np.array_equal(read_image(tmp_path / "tile/normalized.ome.tif"), expected)

@@ -1,6 +1,6 @@
 """The one analysis path behind every interface."""
 
-import math
+import hashlib
 from collections.abc import Callable, Generator
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stainseg_monai.analysis.restaining import restain_in_place
+from stainseg_monai.analysis.restaining import Restainer, restained_tissue
 from stainseg_monai.analysis.results import Result, TileResult
 from stainseg_monai.analysis.runtimes import Runtime, open_runtime
 from stainseg_monai.analysis.tiling import (
@@ -52,8 +52,8 @@ class Analyzer:
     def __init__(
         self,
         model: str | Path | Bundle = "fast",
-        normalizer: str | Path | None = None,
-        reference: str | Path | np.ndarray | None = None,
+        normalizer: str | Path | Bundle | None = None,
+        reference: str | Path | np.ndarray | Reference | None = None,
         device: str = "auto",
         tile_size: int | None = None,
         precision: str = "auto",
@@ -73,28 +73,36 @@ class Analyzer:
         self.decoder = Decoder(**self.bundle.settings["thresholds"])
         self.device, self.tile_size, self.precision = str(device), tile_size, precision
         self.workers = workers or default_workers()
-        given = "array" if isinstance(reference, np.ndarray) else reference and Path(reference).name
-        self._reference_name = given or "the model's"
+        unnamed = "the model's" if reference is None else "array"
+        self._reference_name = Path(reference).name if isinstance(reference, str | Path) else unnamed
 
     def __call__(self, rgb: np.ndarray, mpp: float | PixelSize) -> Result:
         """Analyse H×W×3 uint8 pixels of `mpp` µm each."""
         slide = ArraySlide(rgb)
         return Result(slide.bounds, list(self.prepare(slide, PixelSize.stated(mpp)).results()))
 
-    def prepare(self, slide: Slide, pixel_size: PixelSize) -> "SlideAnalysis":
-        """Fit the slide's stain and plan its tiles."""
-        return SlideAnalysis(self, slide, pixel_size)
+    def prepare(self, slide: Slide, pixel_size: PixelSize, sample: ColourSample | None = None) -> "SlideAnalysis":
+        """Fit the slide's stain, or that of a `sample` from a larger whole, and plan its tiles."""
+        return SlideAnalysis(self, slide, pixel_size, sample or ColourSample.of(slide))
 
     @cached_property
     def runtime(self) -> Runtime:
         return open_runtime(self.bundle, self.device, self.precision == "f32", self.workers)
 
     @cached_property
-    def generator_runtime(self) -> Runtime | None:
-        """None if the generator is the model itself, whose one pass serves both."""
+    def generator_runtime(self) -> Runtime:
+        """The model's own, unless another bundle restains."""
         if self.generator is None or self.generator.checksum == self.bundle.checksum:
-            return None
+            return self.runtime
         return open_runtime(self.generator, self.device, self.precision == "f32", self.workers)
+
+    @cached_property
+    def normalizer_id(self) -> str:
+        """Changes whenever the normalized pixels would, whatever the files are called."""
+        if self.generator:
+            return self.generator.checksum
+        content = self.fixed_map.outputs.tobytes() if self.fixed_map else self.normalizer.encode()
+        return hashlib.sha256(content + self.reference.to_json()).hexdigest()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -106,13 +114,15 @@ class Analyzer:
             **self.runtime.description,
         }
 
-    def _choose_normalizer(self, normalizer: str | Path | None, has_reference: bool) -> str:
+    def _choose_normalizer(self, normalizer: str | Path | Bundle | None, has_reference: bool) -> str:
         """Open the normalizer's file or bundle, if it has one, and return its name."""
         name = str(normalizer).lower()
         if normalizer is None:
             if has_reference or not self.bundle.restains:
                 return DEFAULT_METHOD
             self.generator = self.bundle
+        elif isinstance(normalizer, Bundle):
+            self.generator, normalizer = normalizer, normalizer.root
         elif name in (*METHODS, "none"):
             return name
         elif name.endswith(".cube"):
@@ -124,8 +134,8 @@ class Analyzer:
             raise StainsegError(
                 f"unknown normalizer {str(normalizer)!r}; use {', '.join(METHODS)}, none, a .cube file or a bundle"
             )
-        if not self.generator.restains or self.generator.settings["mpp"] != self.bundle.settings["mpp"]:
-            raise StainsegError(f"{normalizer}: does not restain at the model's spacing; name a teacher or student")
+        if not self.generator.restains:
+            raise StainsegError(f"{normalizer}: does not restain; name a trained HDGAN, teacher or student")
         if has_reference:
             raise StainsegError(f"{normalizer}: a generator knows only the stain it learnt; leave out --reference")
         return f"generator {self.generator.provenance['name']}"
@@ -134,14 +144,14 @@ class Analyzer:
 class SlideAnalysis:
     """One slide's pass. All that depends on the whole slide is settled here, before the first tile."""
 
-    def __init__(self, analyzer: Analyzer, slide: Slide, pixel_size: PixelSize) -> None:
-        self.analyzer, self.slide, self.pixel_size = analyzer, slide, pixel_size
+    def __init__(self, analyzer: Analyzer, slide: Slide, pixel_size: PixelSize, sample: ColourSample) -> None:
+        self.analyzer, self.slide, self.pixel_size, self.sample = analyzer, slide, pixel_size, sample
         self._grid = ModelGrid.over(pixel_size, analyzer.bundle.settings["mpp"])
-        bundles = filter(None, (analyzer.bundle, analyzer.generator))
-        self._window_px = math.lcm(*(bundle.settings["window_px"] or CELL for bundle in bundles))
+        self._window_px = analyzer.bundle.settings["window_px"]
         self.tiles = plan_tiles(slide.bounds, self._grid, analyzer.tile_size, self._window_px)
-        self._runtime, self._generator_runtime = analyzer.runtime, analyzer.generator_runtime
-        self.sample = ColourSample.of(slide)
+        self._runtime, self._restainer = analyzer.runtime, None
+        if analyzer.generator:
+            self._restainer = Restainer(analyzer.generator, analyzer.generator_runtime, slide, pixel_size, sample)
         self.colour_map = analyzer.fixed_map
         if analyzer.normalizer in METHODS:
             self.colour_map = analyzer.reference.colour_map(self.sample, analyzer.normalizer)
@@ -166,21 +176,28 @@ class SlideAnalysis:
 
         return map_in_order(work, tiles, min(self.analyzer.workers, len(tiles) or 1))
 
+    def normalized(self, box: Box) -> np.ndarray:
+        """A box's normalized pixels, without the search for nuclei."""
+        if self._restainer:
+            return self._restainer(box)
+        return self.colour_map(self.slide.read(box)) if self.colour_map else self.slide.read(box)
+
     def _analyse(self, tile: Tile) -> TileResult:
         raw = self.slide.read(tile.window)
         model_rgb = self._grid.to_model(raw)
         tissue = has_tissue(tissue_share(model_rgb))
         nuclei, restained = Nuclei.none(), raw
+        in_one_pass = self.analyzer.generator_runtime is self._runtime
+        if self._restainer and not in_one_pass:
+            restained = self._restainer(tile.window)
         if (part := self._around_tissue(tile, tissue)) is not None:
             cells = self._cells(part).within(self._cells(tile.window))
             seen = model_rgb[*(slice(span.start * CELL, span.stop * CELL) for span in cells)]
             maps = self._runtime(seen)
             nuclei = self.analyzer.decoder(maps, tissue[cells], self._grid, self.pixel_size, part, tile.core)
-            if self.analyzer.generator:
-                generated = (self._generator_runtime(seen) if self._generator_runtime else maps)[-3:]
-                restained = raw.copy()
-                pixels = restained[part.within(tile.window)]
-                restain_in_place(pixels, seen, generated, tissue[cells], self.sample.glass, self._grid)
+            if self._restainer and in_one_pass:
+                restained, place = raw.copy(), part.within(tile.window)
+                restained[place] = restained_tissue(raw[place], seen, maps, self.sample.glass, self._grid)
         return TileResult(
             core=tile.core,
             window=tile.window,

@@ -1,7 +1,7 @@
 """Score a model, saved masks or normalized images, per image and overall."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +22,17 @@ from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 
+def mean_scores(rows: Iterable[dict[str, float]]) -> dict[str, float]:
+    rows = list(rows)
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+
 class Scores:
     """Rows of (image name, scores). `overall` is the mean over images."""
 
     def __init__(self, rows: list[tuple[str, dict[str, float]]]) -> None:
         self.rows = rows
-        self.overall = {name: float(np.mean([scores[name] for _, scores in rows])) for name in rows[0][1]}
+        self.overall = mean_scores(scores for _, scores in rows)
 
     def __str__(self) -> str:
         return as_columns(*self._table())

@@ -24,7 +24,7 @@ def run(
         output: the folder in which each input gets a folder of results.
         mpp: µm per pixel, if the files record none or a wrong one.
         model: fast, fast-research, teacher, student, or a bundle's folder.
-        normalizer: vahadane (the default), macenko, reinhard, none, a .cube file, or a bundle that restains.
+        normalizer: vahadane (the default), macenko, reinhard, none, a .cube file, hdgan, or a bundle that restains.
         reference: an image, slide or folder whose stain to match; by default the model's.
         outputs: any of normalized,geojson,table,report (the default) and labels,nifti,cube.
         device: auto, cpu, cuda, or a numbered CUDA device.
@@ -48,9 +48,11 @@ def evaluate(
     labels: str | None = None,
     images: str | None = None,
     targets: str | None = None,
+    normalizer: str | None = None,
+    reference: str | None = None,
     output: str | None = None,
 ) -> None:
-    """Score nuclei (F1, mIoU, AJI, PQ) or colours (RMSE, PSNR, SSIM), per image and overall.
+    """Score nuclei (F1, mIoU, AJI, PQ), colours (RMSE, PSNR, SSIM) or what a normalizer keeps, per image and overall.
 
     Args:
         labelled: a folder with images/ and labels/, or a CSV manifest, to run --model on.
@@ -59,25 +61,50 @@ def evaluate(
         mpp: µm per pixel, if the files record none or a wrong one.
         predictions: a mask, a folder of masks, or the output of a run, to score against --labels.
         labels: the true masks, with the same names.
-        images: an image, a folder of images, or the output of a run, to score against --targets.
+        images: an image, a folder of images, or the output of a run; for --targets or --normalizer.
         targets: aligned images in the wanted stain, with the same names.
+        normalizer: any that run takes, to check that it keeps the edges, structure and nuclei of --images.
+        reference: an image, slide or folder whose stain that normalizer matches; by default the model's.
         output: a .csv or .json file for the scores.
     """
     from stainseg_monai.analysis import evaluation
     from stainseg_monai.analysis.analyzer import Analyzer
+    from stainseg_monai.analysis.normalizer_check import check_normalizer
 
-    given = sum(value is not None for value in (labelled, predictions, labels, images, targets))
+    given = sum(value is not None for value in (labelled, predictions, labels, images, targets, normalizer, reference))
     if labelled and given == 1:
         scores = evaluation.score_model(Analyzer(model, "none"), labelled, split, number(float, "mpp", mpp))
     elif predictions and labels and given == 2:
         scores = evaluation.score_masks(predictions, labels)
     elif images and targets and given == 2:
         scores = evaluation.score_images(images, targets)
+    elif images and normalizer and given == 2 + bool(reference):
+        scores = check_normalizer(Analyzer(model, normalizer, reference), images, number(float, "mpp", mpp))
     else:
-        raise StainsegError("give --labelled, or --predictions with --labels, or --images with --targets")
+        raise StainsegError(
+            "give --labelled, or --predictions with --labels, or --images with --targets or --normalizer"
+        )
     print(scores)
     if output:
         scores.save(Path(output))
+
+
+def export(*, normalizer: str, source: str, output: str, mpp: str | None = None) -> None:
+    """Bake a trained generator into a colour map, which is far faster and cannot invent structure.
+
+    Args:
+        normalizer: hdgan, teacher, student, or the folder of a bundle that restains.
+        source: images in the stain that the map is for: a tile, a slide, a folder or a CSV manifest.
+        output: the .cube file to write.
+        mpp: µm per pixel, if the files record none or a wrong one.
+    """
+    from stainseg_monai.analysis.export import bake_generator
+    from stainseg_monai.io.tables import as_columns
+
+    scores = bake_generator(normalizer, source, Path(output), number(float, "mpp", mpp))
+    rows = [[name, *row.values()] for name, row in scores.items()]
+    print(as_columns(["against the generator", *scores["colour map"]], rows))
+    print(f"The colour map is in {output}; use it with --normalizer")
 
 
 def styles(*inputs: str, output: str) -> None:

@@ -2,9 +2,24 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from stainseg_monai.commands.options import number, optional_path, seconds_since_start
 from stainseg_monai.errors import StainsegError
+
+
+def _train(bundle: str, config: str | None, init: str | None, given: dict[str, Any]) -> Any:
+    """Options that were given win over the overlay."""
+    from stainseg_monai.io.bundle import SHIPPED
+    from stainseg_monai.training.launch import read_overlay, train_bundle
+
+    settings = read_overlay(Path(config)) if config else {}
+    settings |= {name: value for name, value in given.items() if value is not None}
+    if init == "none":
+        settings["init"] = None
+    elif init:
+        settings["init"] = init if init in SHIPPED else Path(init)
+    return train_bundle(bundle, **{**settings, "seconds_spent": seconds_since_start()})
 
 
 def train_command(model: str) -> Callable[..., None]:
@@ -37,7 +52,6 @@ def train_command(model: str) -> Callable[..., None]:
             config: a YAML overlay on the bundle's train.yaml.
             device: auto, cpu, cuda, or a numbered CUDA device.
         """
-        from stainseg_monai.io.bundle import SHIPPED
         from stainseg_monai.io.listing import list_labelled
 
         if unlabelled and model == "fast":
@@ -53,18 +67,96 @@ def train_command(model: str) -> Callable[..., None]:
             "device_name": device,
         }
         list_labelled(labelled)  # fails before the slow imports
-        from stainseg_monai.training.launch import read_overlay, train_bundle
-
-        settings = read_overlay(Path(config)) if config else {}
-        settings |= {name: value for name, value in given.items() if value is not None}
-        if init == "none":
-            settings["init"] = None
-        elif init:
-            settings["init"] = init if init in SHIPPED else Path(init)
-        train_bundle(f"stainseg_{model}", **{**settings, "seconds_spent": seconds_since_start()})
+        _train(f"stainseg_{model}", config, init, given)
         print(f"The bundle is in {output}")
 
     return command
+
+
+def train_hdgan(
+    *,
+    source: str,
+    target: str,
+    output: str,
+    mpp: str | None = None,
+    minutes: str | None = None,
+    seed: str | None = None,
+    config: str | None = None,
+    device: str | None = None,
+) -> None:
+    """Learn to turn one lab's stain into another's, and back, with no labels. Resumes when repeated.
+
+    Args:
+        source: tiles or slides in the stain to be changed: a file, a folder or a CSV manifest.
+        target: tiles or slides in the stain to reach.
+        output: the folder that becomes the trained bundle.
+        mpp: µm per pixel, if the files record none or a wrong one.
+        minutes: a limit on the run's time.
+        seed: a whole number that sets the starting weights and the order of crops.
+        config: a YAML overlay on the bundle's train.yaml.
+        device: auto, cpu, cuda, or a numbered CUDA device.
+    """
+    from stainseg_monai.io.listing import list_images
+
+    given = {
+        "source_dir": Path(source),
+        "target_dir": Path(target),
+        "output_dir": Path(output),
+        "mpp": number(float, "mpp", mpp),
+        "minutes": number(float, "minutes", minutes),
+        "seed": number(int, "seed", seed),
+        "device_name": device,
+    }
+    list_images([source, target])  # fails before the slow imports
+    _train("stain_hdgan", config, None, given)
+    print(f"The bundle is in {output}; use it with --normalizer. The way back is in {Path(output) / 'reverse'}")
+
+
+def train_mil(
+    *,
+    manifest: str,
+    output: str,
+    train_centre: str | None = None,
+    test_centre: str | None = None,
+    normalizers: str | None = None,
+    positive: str | None = None,
+    mpp: str | None = None,
+    minutes: str | None = None,
+    seed: str | None = None,
+    config: str | None = None,
+    device: str | None = None,
+) -> None:
+    """Train slide classifiers at one centre, and test them at another under each normalizer. Resumes when repeated.
+
+    Args:
+        manifest: a CSV file with the columns image, label and centre, and optionally bag, patient, split and mpp.
+        output: the folder that becomes the trained bundle; the scores and curves go to its test/.
+        train_centre: where to train; of two centres, by default the first.
+        test_centre: where to test.
+        normalizers: any that run takes, with commas between, to test beside none; by default the three classical ones.
+        positive: the positive label, if its name does not tell.
+        mpp: µm per pixel, if the files record none or a wrong one.
+        minutes: a limit on the time up to the end of training.
+        seed: a whole number that sets the starting weights and the order of bags.
+        config: a YAML overlay on the bundle's train.yaml.
+        device: auto, cpu, cuda, or a numbered CUDA device.
+    """
+    from stainseg_monai.io.bags import CentreSplit
+
+    texts = {"train_centre": train_centre, "test_centre": test_centre, "positive": positive, "normalizers": normalizers}
+    given = {
+        "dataset_dir": Path(manifest),
+        "output_dir": Path(output),
+        "mpp": number(float, "mpp", mpp),
+        "minutes": number(float, "minutes", minutes),
+        "seed": number(int, "seed", seed),
+        "device_name": device,
+        # MONAI would run text that starts with $, @ or %; both readers strip the space.
+        **{name: text and f" {text}" for name, text in texts.items()},
+    }
+    CentreSplit(manifest, train_centre, test_centre, positive)  # fails before the slow imports
+    _train("slide_mil", config, None, given)
+    print(f"The bundle is in {output}, and the scores and curves in {Path(output) / 'test'}")
 
 
 def train_3sgan(

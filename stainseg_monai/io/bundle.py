@@ -15,6 +15,7 @@ SHIPPED = {
     "fast-research": ("stainseg_fast", "research.pt"),
     "teacher": ("stainseg_teacher", DEFAULT_WEIGHTS),
     "student": ("stainseg_student", DEFAULT_WEIGHTS),
+    "hdgan": ("stain_hdgan", DEFAULT_WEIGHTS),
 }
 
 
@@ -79,7 +80,10 @@ class Bundle:
 
     def with_nuclei(self) -> "Bundle":
         if self.channels[0] != "nucleus":
-            raise StainsegError(f"{self.root}: this model only restains; name it as --normalizer")
+            remedy = (
+                "only restains; name it as --normalizer" if self.restains else "finds no nuclei; name one that does"
+            )
+            raise StainsegError(f"{self.root}: this model {remedy}")
         return self
 
     @property

@@ -2,19 +2,30 @@
 
 import csv
 import io
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import PixelSize
 
 _COLUMNS = {
     "image": ("image", "slide", "path", "file", "filename"),
-    "label": ("label", "labels", "mask", "annotation"),
+    "label": ("label", "labels", "mask", "annotation", "class", "diagnosis"),
     "mpp": ("mpp",),
     "group": ("patient", "group", "case"),
     "split": ("split",),
+    "centre": ("centre", "center", "site", "hospital", "lab"),
+    "bag": ("bag",),
 }
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
@@ -25,9 +36,48 @@ class Entry:
     group: str | None = None
     split: str | None = None
 
+    @classmethod
+    def of_cells(cls, folder: Path, cells: Mapping[str, str]) -> "Entry":
+        return cls(
+            image=folder / cells["image"].replace("\\", "/"),
+            label=folder / cells["label"].replace("\\", "/") if cells["label"] else None,
+            mpp=PixelSize.stated(cells["mpp"]).x if cells["mpp"] else None,
+            group=cells["group"] or None,
+            split=cells["split"].lower() or None,
+        )
+
+
+def is_manifest(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv")
+
+
+def split_named(manifest: Path, name: str) -> str:
+    if name not in _SPLITS:
+        raise StainsegError(f"{manifest}: unknown split {name!r}; use train, validation or test")
+    return _SPLITS[name]
+
 
 def read_manifest(path: Path) -> list[Entry]:
     """The manifest's rows, with paths resolved against its folder."""
+    return read_rows(path, lambda cells: Entry.of_cells(path.parent, cells))
+
+
+def read_rows(path: Path, parse: Callable[[dict[str, str]], Row]) -> list[Row]:
+    """`parse` gets each row's cells under their standard headings, with "" for those that are absent."""
+    header, rows, first_line = _table(path)
+    parsed = []
+    for line, row in enumerate(rows, start=first_line):
+        if any(row):
+            try:
+                parsed.append(parse(_cells(header, row)))
+            except StainsegError as error:
+                raise StainsegError(f"{path}, line {line}: {error}") from None
+    if not parsed:
+        raise StainsegError(f"{path}: no rows below the header; list one image a row")
+    return parsed
+
+
+def _table(path: Path) -> tuple[list[str], list[list[str]], int]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -37,36 +87,17 @@ def read_manifest(path: Path) -> list[Entry]:
         for line, row in enumerate(rows, start=1):
             header = [cell.lower() for cell in row]
             if any(name in header for name in _COLUMNS["image"]):
-                return _entries(path, header, rows[line:], first_line=line + 1)
+                return header, rows[line:], line + 1
     raise StainsegError(f"{path}: no column is headed 'image'; add a header row such as image,mpp")
 
 
-def _entries(path: Path, header: list[str], rows: list[list[str]], first_line: int) -> list[Entry]:
-    entries = []
-    for line, row in enumerate(rows, start=first_line):
-        if any(row):
-            try:
-                entries.append(_entry(path.parent, header, row))
-            except StainsegError as error:
-                raise StainsegError(f"{path}, line {line}: {error}") from None
-    if not entries:
-        raise StainsegError(f"{path}: no rows below the header; list one image a row")
-    return entries
-
-
-def _entry(folder: Path, header: list[str], row: list[str]) -> Entry:
+def _cells(header: list[str], row: list[str]) -> dict[str, str]:
     if any(row[len(header) :]):
         raise StainsegError("more cells than headings; quote values that hold the separator")
-    cells = dict(zip(header, row, strict=False))
-    image, label, mpp, group, split = (
-        next((cells.get(name) for name in names if name in header), None) for names in _COLUMNS.values()
-    )
-    if not image:
+    given = dict(zip(header, row, strict=False))
+    cells = {
+        key: next((given.get(name, "") for name in names if name in header), "") for key, names in _COLUMNS.items()
+    }
+    if not cells["image"]:
         raise StainsegError("the image cell is empty; fill it in or delete the row")
-    return Entry(
-        image=folder / image.replace("\\", "/"),
-        label=folder / label.replace("\\", "/") if label else None,
-        mpp=PixelSize.stated(mpp).x if mpp else None,
-        group=group or None,
-        split=split.lower() if split else None,
-    )
+    return cells

@@ -4,16 +4,33 @@ import torch
 from monai.networks.nets import PatchDiscriminator
 from torch import nn
 
+from stainseg_monai.transforms.gradients import SobelChannels
+
 
 class PatchGAN(nn.Module):
     """Without normalization, which would take away the very colours that it is to judge."""
 
-    def __init__(self, width: int = 24, layers: int = 2) -> None:
+    def __init__(self, width: int = 24, layers: int = 2, channels: int = 3) -> None:
         super().__init__()
-        self.patches = PatchDiscriminator(2, width, in_channels=3, num_layers_d=layers, norm=None, bias=True)  # type: ignore[arg-type]
+        self.patches = PatchDiscriminator(2, width, in_channels=channels, num_layers_d=layers, norm=None, bias=True)  # type: ignore[arg-type]
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, a=0.2)
 
     def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
         return [self.patches(2 * image - 1)[-1].float()]
+
+
+class GradientGuided(nn.Module):
+    """HDGAN's: a PatchGAN for the image, for its half and so on, each also shown the gradients at its own scale."""
+
+    def __init__(self, width: int = 16, layers: int = 2, scales: int = 3, gradients: bool = True) -> None:
+        super().__init__()
+        self.guide = SobelChannels(gain=8.0) if gradients else nn.Identity()
+        self.scales = nn.ModuleList(PatchGAN(width, layers, 6 if gradients else 3) for _ in range(scales))
+
+    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+        return [
+            judge(self.guide(nn.functional.avg_pool2d(image, 2**level) if level else image))[0]
+            for level, judge in enumerate(self.scales)
+        ]

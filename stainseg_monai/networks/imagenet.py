@@ -1,9 +1,10 @@
-"""ImageNet weights for the student at the paper's size, fetched by name when training starts."""
+"""ImageNet weights for the student at the paper's size and for slide features, fetched by name when first needed."""
 
 import torch
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.networks.models import EncoderDecoders
+from stainseg_monai.networks.resnet import ResNet18Features
 
 _VIT_NAMES = {
     "attention_norm": "layernorm_before",
@@ -23,13 +24,31 @@ def _download(name: str) -> dict[str, torch.Tensor]:
         from safetensors.torch import load_file
     except ImportError as error:
         raise StainsegError("ImageNet weights need an extra; run pip install '.[imagenet]' in the checkout") from error
-    return load_file(hf_hub_download(name, "model.safetensors"))
+    try:
+        return load_file(name if name.endswith(".safetensors") else hf_hub_download(name, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise StainsegError(
+            f"{name}: cannot be fetched ({cause}); check the name, or give a .safetensors file"
+        ) from error
+
+
+def _convolutions(name: str) -> dict[str, torch.Tensor]:
+    return {key: tensor for key, tensor in _download(name).items() if not key.startswith("fc.")}
+
+
+def imagenet_resnet18(name: str) -> ResNet18Features:
+    network = ResNet18Features()
+    try:
+        network.resnet.load_state_dict(_convolutions(name))
+    except RuntimeError as error:
+        raise StainsegError(f"{name}: not the weights of a ResNet-18; name such as timm/resnet18.a1_in1k") from error
+    return network.eval()
 
 
 def load_imagenet(student: EncoderDecoders, resnet: str, vit: str) -> None:
     """Every tensor of the ResNet, the transformer layers, their last norm and the positions; any mismatch raises."""
-    convolutions = {name: tensor for name, tensor in _download(resnet).items() if not name.startswith("fc.")}
-    student.get_submodule("encoder.resnet").load_state_dict(convolutions)
+    student.get_submodule("encoder.resnet").load_state_dict(_convolutions(resnet))
 
     stored, weights = _download(vit), student.bottleneck.state_dict()
     for name in weights:

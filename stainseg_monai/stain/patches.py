@@ -7,7 +7,9 @@ import numpy as np
 
 from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.slide import Slide
-from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
+from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
+
+_MIN_TISSUE = 0.1
 
 
 def candidate_patches(slide: Slide, side: int, glass: int = 0) -> Iterator[Box]:
@@ -26,3 +28,8 @@ def candidate_patches(slide: Slide, side: int, glass: int = 0) -> Iterator[Box]:
         yield Box(
             column * width // columns, row * height // rows, (column + 1) * width // columns, (row + 1) * height // rows
         )
+
+
+def tissue_boxes(slide: Slide, side: int) -> Iterator[Box]:
+    """Those of the candidates that are at least a tenth tissue."""
+    return (box for box in candidate_patches(slide, side) if is_tissue(slide.read(box)[::4, ::4]).mean() >= _MIN_TISSUE)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.density import from_density, stain_basis, to_density
@@ -18,7 +17,6 @@ from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.tissue import away_from_glass
 
 REFERENCE_FORMAT = 1
-_MAX_IMAGES = 64
 
 
 @dataclass(frozen=True)
@@ -33,23 +31,17 @@ class Reference:
         return cls({name: METHODS[name].describe(density) for name in methods})
 
     @classmethod
-    def open(cls, source: str | Path | np.ndarray) -> "Reference":
-        """From an image, a slide, a folder or manifest of them, pixels in memory, or a saved reference."""
-        if isinstance(source, np.ndarray):
-            images: list[Path | np.ndarray] = [source]
-        elif Path(source).suffix.lower() == ".json":
+    def open(cls, source: "str | Path | np.ndarray | list[Path] | Reference") -> "Reference":
+        """From an image, a slide, a folder, manifest or list of them, pixels in memory, or a saved reference."""
+        if isinstance(source, Reference):
+            return source
+        if isinstance(source, str | Path) and Path(source).suffix.lower() == ".json":
             return cls._load(Path(source))
-        else:
-            entries = list_images(source)
-            images = [entry.image for entry in entries[:: -(-len(entries) // _MAX_IMAGES)]]
-        samples = []
-        for image in images:
-            with open_slide(image) as slide:
-                samples.append(ColourSample.of(slide))
-        if not (stained := [sample for sample in samples if not sample.is_blank]):
-            name = "the reference" if isinstance(source, np.ndarray) else source
+        images: list = [source] if isinstance(source, np.ndarray) else [entry.image for entry in list_images(source)]
+        if (sample := ColourSample.of_images(images)).is_blank:
+            name = source if isinstance(source, str | Path) else "the reference"
             raise StainsegError(f"{name}: shows no H&E to take a stain from; choose a reference with tissue")
-        return cls.of_sample(ColourSample.pooled(stained))
+        return cls.of_sample(sample)
 
     @classmethod
     def _load(cls, path: Path) -> "Reference":

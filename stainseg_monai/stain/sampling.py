@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.slide import Slide
 from stainseg_monai.stain.density import WHITE
 from stainseg_monai.stain.patches import candidate_patches
@@ -14,6 +16,7 @@ _SAMPLE_PIXELS = 24_000
 _MIN_STAINED_PIXELS = 100
 _READ_WHOLE_BELOW = 4_200_000
 _PATCH = 256
+_MAX_IMAGES = 64
 _TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
 
 
@@ -40,6 +43,16 @@ class ColourSample:
         clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
         has_glass = len(clear) > 0.005 * len(pixels)
         return cls(stained, np.percentile(clear, 75, axis=0) if has_glass else WHITE)
+
+    @classmethod
+    def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
+        """Pooled from up to 64 of them."""
+        samples = []
+        for image in images[:: -(-len(images) // _MAX_IMAGES)]:
+            with open_slide(image) as slide:
+                samples.append(cls.of(slide))
+        stained = [sample for sample in samples if not sample.is_blank]
+        return cls.pooled(stained) if stained else samples[0]
 
     @classmethod
     def pooled(cls, samples: Sequence["ColourSample"]) -> "ColourSample":

@@ -10,6 +10,7 @@ from torch.nn.functional import l1_loss
 from torch.optim import Optimizer
 
 from stainseg_monai.networks.models import EncoderDecoders
+from stainseg_monai.training.losses import NucleiLoss
 from stainseg_monai.training.trainer import BudgetedTrainer
 
 Batch = Mapping[str, Mapping[str, torch.Tensor]]
@@ -17,6 +18,12 @@ Batch = Mapping[str, Mapping[str, torch.Tensor]]
 
 def _least_squares(scales: list[torch.Tensor], wanted: float) -> torch.Tensor:
     return torch.stack([(logits - wanted).square().mean() for logits in scales]).sum()
+
+
+def _telling_apart(judge: nn.Module, real: torch.Tensor, fake: torch.Tensor) -> torch.Tensor:
+    scales = judge(torch.cat([real, fake]))
+    on_real, on_fake = [logits[: len(real)] for logits in scales], [logits[len(real) :] for logits in scales]
+    return (_least_squares(on_real, 1.0) + _least_squares(on_fake, 0.0)) / 2
 
 
 def _decode(generator: EncoderDecoders, name: str, images: torch.Tensor, features: list, rows: slice) -> torch.Tensor:
@@ -39,12 +46,12 @@ class AdversarialTrainer(BudgetedTrainer):
         discriminators: nn.ModuleDict,
         generator_optimizer: Optimizer,
         discriminator_optimizer: Optimizer,
-        nuclei_loss: nn.Module,
         weights: Mapping[str, float],
+        nuclei_loss: nn.Module | None = None,
         **common: Any,
     ) -> None:
         self.to_target, self.to_source, self.discriminators = to_target, to_source, discriminators
-        self.nuclei_loss, self.weights = nuclei_loss, weights
+        self.nuclei_loss, self.weights = nuclei_loss or NucleiLoss(), weights
         super().__init__(
             networks={"to_target": to_target, "to_source": to_source, "discriminators": discriminators},
             optimizers={"generators": generator_optimizer, "discriminators": discriminator_optimizer},
@@ -68,8 +75,7 @@ class AdversarialTrainer(BudgetedTrainer):
         self.discriminators.requires_grad_(True)
         with self.autocast():
             losses = {
-                f"discriminator_{domain}": _least_squares(judge(real[domain]), 1.0) / 2
-                + _least_squares(judge(fake[domain].detach()), 0.0) / 2
+                f"discriminator_{domain}": _telling_apart(judge, real[domain], fake[domain].detach())
                 for domain, judge in self.discriminators.items()
             }
         return reported | self.descend(self.optimizers["discriminators"], losses)
@@ -83,7 +89,7 @@ class AdversarialTrainer(BudgetedTrainer):
         # One pass for all that this generator sees, so that its batch norm learns one set of statistics.
         streams = ["labelled", "source"] if has_nuclei and "labelled" in batch else ["source"]
         with_labels = self.on_device(torch.cat([batch[name]["image"] for name in streams]))
-        restyled = self.on_device(batch["target"]["restyled"][: None if self.weights["restore"] else 0])
+        restyled = self.on_device(batch["target"]["restyled"]) if self.weights.get("restore") else real["target"][:0]
         images = self.on_device(torch.cat([with_labels, fake_source, restyled]))
         features = self.to_target.encode(images)
         sizes = [len(real["source"]), len(fake_source), len(restyled)]

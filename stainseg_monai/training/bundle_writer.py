@@ -14,15 +14,16 @@ import yaml
 from stainseg_monai.io.atomic import write_bytes
 from stainseg_monai.io.bundle import DEFAULT_WEIGHTS, Bundle
 from stainseg_monai.networks.export import to_onnx
+from stainseg_monai.networks.mil import MilModels
 from stainseg_monai.networks.models import EncoderDecoders
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.training.trainer import BudgetedTrainer, Validation
 
 _CARD = """# Model card: {name}
 
-A model for H&E images, which works at {mpp} µm/px. For research: this is no approved medical device.
+Intended for research on H&E images, at {mpp} µm/px. This is no approved medical device.
 
-    stainseg run SLIDE --output DIR --model THIS_FOLDER
+    {usage}
 
 | | |
 |---|---|
@@ -34,22 +35,29 @@ A model for H&E images, which works at {mpp} µm/px. For research: this is no ap
 | Validation | {scores} |
 
 The validation fields chose these weights, so their scores flatter them. Tissues, stains and scanners unlike the
-training data are untested: check on labels of your own with `stainseg evaluate`.
+training data are untested: check on data of your own.
 """
+_CLASSIFYING = """python -m monai.bundle run --config_file THIS_FOLDER/configs/inference.yaml \\
+        --bundle_root THIS_FOLDER --dataset_dir SLIDES --output_dir DIR"""
 
 
 class BundleWriter:
-    """`bundle` gives the configs to copy; `started_from` is the bundle whose weights the run began with."""
+    """`bundle` gives the configs to copy; `started_from` is the bundle whose weights the run began with.
+
+    `settings` replace those in its metadata, such as `mpp`.
+    """
 
     def __init__(
         self,
         bundle: Bundle,
         output_dir: str | Path,
-        network: EncoderDecoders,
+        network: EncoderDecoders | MilModels,
         reference: Reference,
         architecture: Mapping[str, Any],
         started_from: Bundle | None = None,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
+        self._settings = settings or {}
         self._source, self._root, self._reference = bundle, Path(output_dir), reference
         self._network, self._architecture, self._started_from = network, dict(architecture), started_from
 
@@ -62,7 +70,10 @@ class BundleWriter:
         write_bytes(self._root / "models" / DEFAULT_WEIGHTS, weights.getvalue())
         self._copy_configs()
         self._describe(trainer)
-        written = Bundle(self._root)
+        if isinstance(self._network, EncoderDecoders):
+            self._export(Bundle(self._root))
+
+    def _export(self, written: Bundle) -> None:
         write_bytes(written.onnx, to_onnx(self._network))
         for stale in set(written.onnx.parent.glob("*.onnx")) - {written.onnx}:
             stale.unlink()
@@ -92,14 +103,21 @@ class BundleWriter:
         scores = {name: round(value, 4) for name, value in trainer.best.items() if name != "step"}
         metadata = copy.deepcopy(self._source.metadata)
         metadata.update(data_source=provenance["data"], eval_metrics={f"validation_{k}": v for k, v in scores.items()})
-        metadata["stainseg"].update(weights={DEFAULT_WEIGHTS: provenance}, window_px=self._network.window_px)
+        metadata["stainseg"].update(weights={DEFAULT_WEIGHTS: provenance}, **self._settings)
+        if isinstance(self._network, EncoderDecoders):
+            metadata["stainseg"]["window_px"] = self._network.window_px
+            option = "model" if "nuclei" in self._network.decoders else "normalizer"
+            usage, mpp = f"stainseg run SLIDE --output DIR --{option} THIS_FOLDER", metadata["stainseg"]["mpp"]
+        else:
+            usage, mpp = _CLASSIFYING, metadata["stainseg"]["patches"]["mpp"]
         channels = self._network.channel_names
         output = metadata["network_data_format"]["outputs"]["pred"]
         output.update(num_channels=len(channels), channel_def={str(index): name for index, name in enumerate(channels)})
         write_bytes(self._root / "configs" / "metadata.json", json.dumps(metadata, indent=2).encode())
         card = _CARD.format(
             **provenance,
-            mpp=metadata["stainseg"]["mpp"],
+            usage=usage,
+            mpp=mpp,
             network=json.dumps(self._architecture),
             step=trainer.best["step"],
             scores=", ".join(f"{name} {value:.3f}" for name, value in scores.items()),

@@ -60,9 +60,7 @@ class CropDataset(FieldDataset):
 class CropLoader:
     """Batches with crops from each named dataset. Each process of a distributed run gets batches of its own."""
 
-    def __init__(
-        self, datasets: Mapping[str, CropDataset], batch_sizes: Mapping[str, int], num_workers: int = 0
-    ) -> None:
+    def __init__(self, datasets: Mapping[str, Any], batch_sizes: Mapping[str, int], num_workers: int = 0) -> None:
         self.datasets = {name: dataset for name, dataset in datasets.items() if batch_sizes[name]}
         self.batch_sizes, self.num_workers = batch_sizes, num_workers
         self.first_step = 0
@@ -71,7 +69,7 @@ class CropLoader:
         streams = [self._stream(dataset, self.batch_sizes[name]) for name, dataset in self.datasets.items()]
         return (dict(zip(self.datasets, batches, strict=True)) for batches in zip(*streams, strict=True))
 
-    def _stream(self, dataset: CropDataset, size: int) -> DataLoader:
+    def _stream(self, dataset: Dataset, size: int) -> DataLoader:
         rank, processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         firsts = itertools.count((self.first_step * processes + rank) * size, processes * size)
         batches = (list(range(first, first + size)) for first in firsts)

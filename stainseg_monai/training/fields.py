@@ -17,20 +17,20 @@ from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.density import SCANNER_GLASS
-from stainseg_monai.stain.patches import candidate_patches
+from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import is_tissue
 from stainseg_monai.transforms import LoadTiled
 
 Field = dict[str, Any]
 
 PATCH_MICRONS = 128  # the paper's 256 pixels, at the networks' spacing
-_MIN_TISSUE = 0.1
 _VALIDATION_STRIP = 0.2
 
 
-def tissue_patches(paths: str | Path | Sequence[str | Path] | None, mpp: float | None, count: int) -> list[Field]:
+def tissue_patches(
+    paths: str | Path | Sequence[str | Path] | None, mpp: float | None, count: int, microns: float = PATCH_MICRONS
+) -> list[Field]:
     """Up to `count` patches with tissue, spread evenly over tiles and slides."""
     entries = list_images(ensure_tuple(paths or ()))
     entries = [entries[index] for index in np.random.default_rng(0).permutation(len(entries))]
@@ -40,8 +40,7 @@ def tissue_patches(paths: str | Path | Sequence[str | Path] | None, mpp: float |
             break
         with open_slide(entry.image) as slide:
             pixel_size = slide.pixel_size(entry.mpp or mpp)
-            boxes = candidate_patches(slide, round(PATCH_MICRONS / pixel_size.mean))
-            on_tissue = (box for box in boxes if is_tissue(slide.read(box)[::4, ::4]).mean() >= _MIN_TISSUE)
+            on_tissue = tissue_boxes(slide, round(microns / pixel_size.mean))
             allowance = -(-(count - len(patches)) // (len(entries) - position))
             image = str(entry.image.resolve())
             patches += [

@@ -17,6 +17,18 @@ from stainseg_monai.transforms.layout import to_picture
 MIN_CONTRAST, MIN_STRUCTURE = 0.5, 0.8
 
 
+def _grey(rgb: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
+
+
+def grey_correlation(before: np.ndarray, after: np.ndarray) -> float | None:
+    """None where the first picture is too flat to tell."""
+    first, second = _grey(before).ravel(), _grey(after).ravel()
+    if first.std() <= 2:
+        return None
+    return float(np.corrcoef(first, second)[0, 1]) if second.std() else 0.0
+
+
 def restaining_scores(field: Field, restained: torch.Tensor, reference: Reference) -> dict[str, float]:
     """Each is left out where the field cannot show it.
 
@@ -24,10 +36,8 @@ def restaining_scores(field: Field, restained: torch.Tensor, reference: Referenc
     tissue around them, as a share of that before. `colour_gap` is the CIELAB distance to the reference's mean.
     """
     before, after = to_picture(field["image"]), to_picture(restained)
-    grey = [cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32) for rgb in (before, after)]
-    scores = {}
-    if grey[0].std() > 2:
-        scores["structure"] = float(np.corrcoef(grey[0].ravel(), grey[1].ravel())[0, 1]) if grey[1].std() else 0.0
+    grey, structure = [_grey(before), _grey(after)], grey_correlation(before, after)
+    scores = {} if structure is None else {"structure": structure}
 
     label = field["label"]
     nuclei = label > 0

@@ -11,19 +11,10 @@ from stainseg_monai.io.annotations import NucleiAnnotation
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.labels import ANNOTATION_SUFFIXES
 from stainseg_monai.io.listing import file_stem, list_labelled
-from stainseg_monai.io.manifest import Entry
+from stainseg_monai.io.manifest import Entry, split_named
 from stainseg_monai.training.fields import Field
 
 MIN_PATIENTS = 10
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
 
 
 class LabelledFields:
@@ -61,9 +52,7 @@ def _patient(entry: Entry) -> str:
 def _split(path: Path, entries: list[Entry], validation: float, test: float) -> dict[str, list[Field]]:
     by_split: dict[str, list[Entry]] = {"train": [], "validation": [], "test": []}
     for entry in entries:
-        if (entry.split or "train") not in _SPLITS:
-            raise StainsegError(f"{path}: unknown split {entry.split!r}; use train, validation or test")
-        by_split[_SPLITS[entry.split or "train"]].append(entry)
+        by_split[split_named(path, entry.split or "train")].append(entry)
 
     # Ordered by hash, so that the split depends neither on the rows' order nor on a library's generator.
     patients = sorted({_patient(entry) for entry in by_split["train"]}, key=_stable_hash)

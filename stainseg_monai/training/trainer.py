@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -16,8 +16,7 @@ from torch.optim import Optimizer
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.networks.precision import mixed_precision
 from stainseg_monai.training.budget import Budget
-from stainseg_monai.training.datasets import CropLoader
-from stainseg_monai.training.evaluator import FieldEvaluator
+from stainseg_monai.training.datasets import CropDataset, CropLoader
 from stainseg_monai.training.memory import keep_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -29,6 +28,18 @@ _SECONDS_TO_SAVE = 2.0
 class Validation(EventEnum):
     IMPROVED = "validation_improved"
     SCORED = "validation_scored"
+
+
+class Validator(Protocol):
+    """`run` leaves scores in `state.metrics`, among them the `score` whose highest value marks the best weights."""
+
+    state: Any
+    panels: dict[str, torch.Tensor]
+
+    @property
+    def rejection(self) -> str | None: ...
+
+    def run(self) -> None: ...
 
 
 class BudgetedTrainer(Trainer):
@@ -46,7 +57,7 @@ class BudgetedTrainer(Trainer):
         train_data_loader: CropLoader,
         networks: Mapping[str, nn.Module],
         optimizers: Mapping[str, Optimizer],
-        validator: FieldEvaluator,
+        validator: Validator,
         budget: Budget,
         decay_from: float = 0.3,
         mixed: bool = True,
@@ -74,8 +85,9 @@ class BudgetedTrainer(Trainer):
         if self.progress >= 1 or self.state.epoch >= self.state.max_epochs:
             logger.warning("This run has already finished: no steps remain. Train into a new folder to go on.")
             return
-        fields = [field for dataset in self.loader.datasets.values() for field in dataset.fields]
-        if not any((field["label"] > 0).any() for field in fields if "label" in field):
+        crops = [dataset for dataset in self.loader.datasets.values() if isinstance(dataset, CropDataset)]
+        fields = [field for dataset in crops for field in dataset.fields]
+        if crops and not any((field["label"] > 0).any() for field in fields if "label" in field):
             raise StainsegError("the training labels hold no nuclei; give masks with 0 for background")
         keep_freed_memory()
         self.loader.first_step = self.state.iteration

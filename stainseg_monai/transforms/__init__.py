@@ -2,11 +2,14 @@
 
 from stainseg_monai.transforms.artefacts import RandGlassd, RandScannerd
 from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
+from stainseg_monai.transforms.gradients import GradientDensity, GradientDensityd, SobelChannels, SobelChannelsd
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
 from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd
 
 __all__ = [
     "DecodeNucleid",
+    "GradientDensity",
+    "GradientDensityd",
     "LoadTiled",
     "NucleiTargetsd",
     "RandChromatind",
@@ -15,5 +18,7 @@ __all__ = [
     "RandScannerd",
     "RandStain",
     "RandStaind",
+    "SobelChannels",
+    "SobelChannelsd",
     "ToModelGridd",
 ]

@@ -1,0 +1,2 @@
+# HDGAN without density pairing: an overlay on bundles/stain_hdgan.
+paired: false

@@ -1,0 +1,1 @@
+"""Thin adapters that put `Analyzer` behind other programs."""

@@ -1,0 +1,75 @@
+"""Sobel gradients, which guide HDGAN's sampling and its discriminator."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from monai.config import KeysCollection
+from monai.transforms import MapTransform, Transform
+from torch.nn import functional
+
+DENSITY_CLASSES = ("sparse", "medium", "dense")
+_SPARSE_BELOW, _DENSE_ABOVE = 0.1, 0.5
+
+
+def gradient_magnitude(image: Any) -> torch.Tensor:
+    """Each channel's slope for each pixel, of a C×H×W image or a batch. Differentiable, also where it is flat."""
+    padded = functional.pad(torch.as_tensor(image), (1, 1, 1, 1), mode="replicate")
+    along_x, along_y = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
+    x = along_x[..., :-2, :] + 2 * along_x[..., 1:-1, :] + along_x[..., 2:, :]
+    y = along_y[..., :-2] + 2 * along_y[..., 1:-1] + along_y[..., 2:]
+    return (x * x + y * y + 1e-6).sqrt() / 8
+
+
+def edge_strength(image: Any) -> torch.Tensor:
+    """The H×W gradient of a 3×H×W image's grey level."""
+    return gradient_magnitude(torch.as_tensor(image).mean(dim=-3, keepdim=True))[..., 0, :, :]
+
+
+def density_class(density: torch.Tensor) -> torch.Tensor:
+    """The index in `DENSITY_CLASSES` of each share of edge pixels."""
+    return (density >= _SPARSE_BELOW).long() + (density > _DENSE_ABOVE)
+
+
+class SobelChannels(Transform):
+    """Append each channel's gradient magnitude, times `gain`, to a C×H×W image or a batch."""
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = gain
+
+    def __call__(self, img: Any) -> torch.Tensor:
+        return torch.cat([torch.as_tensor(img), self.gain * gradient_magnitude(img)], dim=-3)
+
+
+class GradientDensity(Transform):
+    """The share of a 3×H×W image's pixels, or of each in a batch, whose grey level has a slope above `threshold`."""
+
+    def __init__(self, threshold: float = 0.04) -> None:
+        self.threshold = threshold
+
+    def __call__(self, img: Any) -> torch.Tensor:
+        return (edge_strength(img) > self.threshold).float().mean(dim=(-2, -1))
+
+
+class SobelChannelsd(MapTransform):
+    def __init__(self, keys: KeysCollection = "image", gain: float = 1.0) -> None:
+        super().__init__(keys)
+        self.append = SobelChannels(gain)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return {**data, **{key: self.append(data[key]) for key in self.key_iterator(data)}}
+
+
+class GradientDensityd(MapTransform):
+    """Adds `<key>_density`, and `<key>_density_class`, an index in `DENSITY_CLASSES`."""
+
+    def __init__(self, keys: KeysCollection = "image", threshold: float = 0.04) -> None:
+        super().__init__(keys)
+        self.measure = GradientDensity(threshold)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        item = dict(data)
+        for key in self.key_iterator(data):
+            density = self.measure(data[key])
+            item |= {f"{key}_density": density, f"{key}_density_class": density_class(density)}
+        return item

@@ -1,0 +1,167 @@
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from skimage.filters import sobel
+
+from stainseg_monai import Analyzer, StainsegError
+from stainseg_monai.cli import main
+from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.metrics.colour import colour_scores
+from stainseg_monai.networks import ResidualUNet
+from stainseg_monai.networks.discriminator import GradientGuided
+from stainseg_monai.stain.synthetic import synthetic_tissue
+from stainseg_monai.training import DensityPairing, Domain
+from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
+from stainseg_monai.transforms import GradientDensity, GradientDensityd, SobelChannelsd
+from stainseg_monai.transforms.gradients import density_class
+from stainseg_monai.transforms.layout import to_channels
+from tests.training.interference import AtStep, checkpoint, power_cut
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+STAINS = {
+    "source": np.array([[0.6, 0.74, 0.3], [0.13, 0.93, 0.34]]),
+    "target": np.array([[0.75, 0.6, 0.2], [0.05, 0.7, 0.7]]),
+}
+TINY = {"mpp": 0.5, "crop_size": 32, "batch_size": 2, "epochs": 2, "steps_per_epoch": 3}
+
+
+@pytest.fixture(scope="module")
+def centres(tmp_path_factory):
+    """The same stains as `STAINS`, on different tissue."""
+    folder = tmp_path_factory.mktemp("centres")
+    for offset, (name, stains) in enumerate(STAINS.items()):
+        (folder / name).mkdir()
+        for seed in (offset, offset + 2):
+            Image.fromarray(synthetic_tissue(160, 200, seed=seed, glass=0.2, stains=stains)[0]).save(
+                folder / name / f"{seed}.png"
+            )
+    return folder
+
+
+def train(centres, output, **settings):
+    return train_bundle("stain_hdgan", **{"dataset_dir": centres, "output_dir": output, **TINY, **settings})
+
+
+def striped(folder, name, edge_shares):
+    """Pink tiles that are sharply striped over the given share of their width."""
+    fields = []
+    for index, share in enumerate(edge_shares):
+        rgb = np.full((48, 48, 3), (220, 150, 200), np.uint8)
+        rgb[np.arange(48) % 4 < 2, : round(48 * share)] = (120, 50, 130)
+        Image.fromarray(rgb).save(folder / f"{name}{index}.png")
+        fields.append({"image": str(folder / f"{name}{index}.png"), "mpp": 0.5})
+    return Domain(name, fields, 0.5, 48, edge_threshold=0.05)
+
+
+@given(st.integers(0, 2**16), st.integers(3, 20), st.integers(3, 20))
+def test_the_gradient_channels_are_sobels(seed, height, width):
+    image = np.random.default_rng(seed).random((3, height, width), np.float32)
+    result = SobelChannelsd()({"image": image})["image"].numpy()
+    assert np.array_equal(result[:3], image)
+    assert np.allclose(result[3:], [sobel(plane, mode="nearest") / 2**0.5 for plane in image], atol=2e-4)
+
+
+def test_density_classes_turn_at_a_tenth_and_a_half(tissue):
+    assert density_class(torch.tensor([0, 0.099, 0.1, 0.5, 0.501, 1])).tolist() == [0, 0, 1, 1, 2, 2]
+    item = GradientDensityd(threshold=1e-3)({"image": to_channels(tissue[0])})
+    assert item["image_density"] > 0.5
+    assert item["image_density_class"] == 2
+
+
+def test_a_crop_meets_only_crops_of_its_own_class(tmp_path):
+    source = striped(tmp_path, "source", [0] * 12 + [0.3] * 4 + [1] * 4)
+    target = striped(tmp_path, "target", [0] * 4 + [0.3] * 4 + [1] * 12)
+
+    def classes(pairing):
+        crops = [[to_channels(pairing.crop(side, index)) for index in range(60)] for side in ("source", "target")]
+        return [density_class(GradientDensity(0.05)(np.array(side))).tolist() for side in crops]
+
+    ours, theirs = classes(DensityPairing(source, target))
+    assert ours == theirs
+    assert set(ours) == {0, 1, 2}
+    ours, theirs = classes(DensityPairing(source, target, paired=False))
+    assert ours.count(0) > 2 * theirs.count(0)
+
+
+def test_a_class_that_one_centre_lacks_is_left_out_and_named(tmp_path, caplog):
+    pairing = DensityPairing(striped(tmp_path, "a", [0] * 4 + [1] * 4), striped(tmp_path, "b", [1] * 4))
+    assert pairing.class_shares.tolist() == [0, 0, 1]
+    assert "lacks sparse" in caplog.text
+    assert DensityPairing(striped(tmp_path, "a", [0] * 4), striped(tmp_path, "b", [1] * 4)).class_shares is None
+
+
+def test_the_discriminator_judges_three_scales_and_passes_gradients_back_from_flat_images():
+    image = torch.full((1, 3, 64, 96), 0.9, requires_grad=True)
+    scales = GradientGuided(layers=1)(image)
+    assert [round(96 / logits.shape[3]) for logits in scales] == sorted({round(96 / s.shape[3]) for s in scales})
+    assert len(scales) == 3
+    sum(logits.sum() for logits in scales).backward()
+    assert image.grad.isfinite().all()
+    assert image.grad.any()
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_the_generator_starts_as_the_identity(skips):
+    image = torch.rand(1, 3, 32, 48)
+    assert torch.equal(ResidualUNet(skips=skips)(image), image)
+
+
+def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path):
+    (tmp_path / "small.yaml").write_text("{crop_size: 32, epochs: 1, steps_per_epoch: 150}")
+    options = {
+        "source": centres / "source",
+        "target": centres / "target",
+        "config": tmp_path / "small.yaml",
+        "mpp": 0.4,
+    }
+    assert main(["train", "hdgan", *(f"--{k}={v}" for k, v in options.items()), f"--output={tmp_path / 'run'}"]) == 0
+    assert Bundle(tmp_path / "run").settings["mpp"] == 0.4
+    source, target = (synthetic_tissue(150, 230, seed=9, stains=stains)[0] for stains in STAINS.values())
+    for bundle, before, wanted in ((tmp_path / "run", source, target), (tmp_path / "run/reverse", target, source)):
+        after = Analyzer(normalizer=bundle)(before, 0.4).normalized
+        assert colour_scores(after, wanted)["rmse"] < 0.5 * colour_scores(before, wanted)["rmse"]
+
+
+def test_a_resumed_run_ends_as_an_uninterrupted_one(centres, tmp_path):
+    train(centres, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(centres, tmp_path / "cut", **AtStep(5, power_cut).settings)
+    train(centres, tmp_path / "cut")
+    whole, resumed = (checkpoint(tmp_path / name)["networks"]["to_target"] for name in ("whole", "cut"))
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_a_checkpoint_that_inverts_the_image_is_rejected(centres, tmp_path, caplog):
+    def invert(trainer):
+        trainer.to_source.decoders["stain"].pixels.focus.weight.data[:, :, 2, 2] = -2
+
+    with caplog.at_level(logging.WARNING):
+        assert train(centres, tmp_path, **AtStep(1, invert).settings).best["step"] == 0
+    assert "alters structure" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "overlay", ["baselines/hdgan_cyclegan", "ablations/hdgan_unpaired", "ablations/hdgan_no_gradients"]
+)
+def test_each_overlay_trains_a_bundle_that_runs(overlay, centres, tissue, tmp_path):
+    train(centres, tmp_path, epochs=1, **read_overlay(CONFIGS / f"{overlay}.yaml"))
+    next((tmp_path / "models").glob("*.onnx")).unlink()  # so that its own config must build the network
+    assert Analyzer(normalizer=tmp_path)(tissue[0], 0.25).normalized.shape == tissue[0].shape
+
+
+def test_the_papers_sizes_build():
+    parser = training_config("stain_hdgan", **read_overlay(CONFIGS / "hdgan_paper.yaml"))
+    restained = parser.get_parsed_content("network")(torch.rand(1, 3, 128, 128))
+    assert len(parser.get_parsed_content("discriminators")["target"](restained)) == 3
+
+
+def test_tiles_smaller_than_a_crop_are_refused(centres, tmp_path):
+    with pytest.raises(StainsegError, match="source: no image is 256 pixels"):
+        train(centres, tmp_path / "run", crop_size=256)
+    assert not (tmp_path / "run").exists()
