@@ -142,7 +142,7 @@ def save(path, level, frames, offsets="basic", **changes):
     elif offsets == "extended":
         level.PixelData, level.ExtendedOffsetTable, level.ExtendedOffsetTableLengths = encapsulate_extended(frames)
     else:
-        level.PixelData = encapsulate(frames, has_bot=offsets == "basic")
+        level.PixelData = encapsulate(frames, 3 if offsets == "fragmented" else 1, has_bot=offsets != "none")
     level.update(dataset(**changes))
     path.parent.mkdir(parents=True, exist_ok=True)
     level.save_as(path, enforce_file_format=True)

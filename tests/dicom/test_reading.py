@@ -45,7 +45,7 @@ def test_any_box_has_the_stored_pixels(tmp_path_factory, encoding, tile, data):
         assert (slide.pixel_size(), slide.icc_profile) == ((0.25, 0.3), PROFILE)
 
 
-@pytest.mark.parametrize("offsets", ["basic", "extended", "none"])
+@pytest.mark.parametrize("offsets", ["basic", "fragmented", "extended", "none"])
 def test_jpeg_is_read_as_openslide_reads_it_and_refused_once_truncated(tmp_path, tissue, offsets):
     frames = list(cut(tissue[0], 256, "jpeg").values())
     path = save(tmp_path / "a.dcm", header(tissue[0].shape, 0.25, 256, "2.25.7", "jpeg"), frames, offsets)
@@ -125,6 +125,8 @@ def test_a_series_of_several_regions_or_slides_is_refused_and_not_half_read(tmp_
     path, other = save(tmp_path / "a.dcm", level(), list(TILES.values())), level()
     other.TotalPixelMatrixOriginSequence[0].XOffsetInSlideCoordinateSystem = 5
     save(tmp_path / "b.dcm", other, list(TILES.values()))
+    assert "several scanned regions" in refusal(path)
+    save(tmp_path / "b.dcm", level(), list(TILES.values()), TotalPixelMatrixColumns=200)
     assert "several scanned regions" in refusal(path)
     save(tmp_path / "b.dcm", level(mpp=1), list(TILES.values()), ContainerIdentifier="another")
     assert "several slides" in refusal(path)

@@ -13,7 +13,7 @@ from pydicom.valuerep import format_number_as_ds
 
 from stainseg_monai import __version__
 from stainseg_monai.io.dicom.encoding import item
-from stainseg_monai.io.dicom.series import MANUFACTURER
+from stainseg_monai.io.dicom.series import MANUFACTURER, pixel_measures
 from stainseg_monai.io.dicom.slide import DicomSlide, origin_mm
 from stainseg_monai.io.geometry import Box, PixelSize
 
@@ -47,11 +47,10 @@ class Derivation:
 
     def __init__(self, slide: DicomSlide, pixel_size: PixelSize, model: str, settings: Mapping[str, str]) -> None:
         self.source, self.bounds, self._parts = slide.header, slide.bounds, slide.parts
-        self._spacing_mm = np.array(slide.recorded_size or pixel_size) / 1000
-        self._orientation = np.array(self.source.get("ImageOrientationSlide") or _UPRIGHT, float).reshape(2, 3)
-        measures = self.source.get("SharedFunctionalGroupsSequence") or [Dataset()]
-        measures = measures[0].get("PixelMeasuresSequence") or [Dataset()]
-        self.thickness_mm = float(measures[0].get("SliceThickness") or _NOMINAL_THICKNESS_MM)
+        self._spacing_mm = np.array(slide.spacing_mm or np.divide(pixel_size, 1000))
+        orientation = self.source.get("ImageOrientationSlide")
+        self._orientation = np.array(orientation if np.size(orientation) == 6 else _UPRIGHT, float).reshape(2, 3)
+        self.thickness_mm = float(pixel_measures(self.source).get("SliceThickness") or _NOMINAL_THICKNESS_MM)
         parameters = {"format": str(DICOM_FORMAT), **{key: _plain(value) for key, value in settings.items()}}
         self.algorithm = hd.AlgorithmIdentificationSequence(
             _plain(f"stainseg {model}"), codes.DCM.ArtificialIntelligence, __version__, MANUFACTURER, parameters
@@ -67,7 +66,7 @@ class Derivation:
         return origin_mm(self.source) + ((x, y) * self._spacing_mm) @ self._orientation[:, :2]
 
     def extent_mm(self) -> list[float]:
-        return (self.bounds[2:] * self._spacing_mm).tolist()
+        return np.multiply(self.bounds[2:], self._spacing_mm).tolist()
 
     def source_reference(self) -> Dataset:
         """The finest level. A concatenation is referred to as the whole that it was cut from."""

@@ -11,6 +11,7 @@ from pydicom.tag import ItemDelimiterTag, ItemTag, SequenceDelimiterTag, Tag, Ta
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 MAX_VALUE_BYTES = UNDEFINED_LENGTH - 1
+FRAGMENT_HEAD_BYTES = 8
 
 
 class DicomStream:

@@ -11,11 +11,11 @@ from pydicom.sr.codedict import codes
 from pydicom.uid import ExplicitVRLittleEndian, JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
 
 from stainseg_monai.io.dicom.derivation import Derivation, concept, decimals, new_uid
-from stainseg_monai.io.dicom.encoding import MAX_VALUE_BYTES, dicom_file, item
+from stainseg_monai.io.dicom.encoding import FRAGMENT_HEAD_BYTES, MAX_VALUE_BYTES, dicom_file, item
+from stainseg_monai.io.dicom.series import first_item
 from stainseg_monai.io.pyramid import FACTOR, TILE, TilePyramid, encode_jpeg
 
 _FRAME_BYTES = TILE * TILE * 3
-_FRAGMENT_HEAD_BYTES = 8
 
 
 class DicomPyramidWriter(TilePyramid):
@@ -34,7 +34,7 @@ class DicomPyramidWriter(TilePyramid):
         for level, places in enumerate(self._places):
             lengths = places[..., 1].ravel()
             header = self._header(level, lengths)
-            offsets = np.cumsum(lengths + _FRAGMENT_HEAD_BYTES) - lengths - _FRAGMENT_HEAD_BYTES
+            offsets = np.cumsum(lengths + FRAGMENT_HEAD_BYTES) - lengths - FRAGMENT_HEAD_BYTES
             offset_table = offsets.astype("<u4").tobytes()
             if offsets[-1] > MAX_VALUE_BYTES:
                 header.ExtendedOffsetTable, offset_table = offsets.astype("<u8").tobytes(), b""
@@ -99,8 +99,8 @@ def _optical_path(source: Dataset) -> Dataset:
         ICCProfile=_srgb_profile(),
         ColorSpace="SRGB",
     )
-    for scanned in source.get("OpticalPathSequence", [])[:1]:
-        path.update(scanned[0x00480111:0x00480114])  # the lenses, by which viewers name the magnification
+    lenses = first_item(source, "OpticalPathSequence")[0x00480111:0x00480114]
+    path.update(lenses)  # viewers name the magnification by them
     return path
 
 

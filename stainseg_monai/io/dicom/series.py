@@ -36,6 +36,7 @@ class Instance(NamedTuple):
     sop_class: UID
     slide: tuple[str, str]  # the study and the glass slide
     size: tuple[int, int] | None  # None unless it is a level of a slide's pyramid
+    spacing_mm: float | None
     is_brightfield: bool
     is_ours: bool
 
@@ -44,6 +45,19 @@ def read_header(path: Path) -> Dataset:
     """All that stands before the list of frames, which grows with the slide."""
     with path.open("rb") as file:
         return read_partial(file, stop_when=lambda tag, vr, length: tag >= _PER_FRAME)
+
+
+def first_item(dataset: Dataset, keyword: str) -> Dataset:
+    """Empty where the sequence is empty or absent, as even required ones can be."""
+    return (dataset.get(keyword) or [Dataset()])[0]
+
+
+def pixel_measures(header: Dataset) -> Dataset:
+    return first_item(first_item(header, "SharedFunctionalGroupsSequence"), "PixelMeasuresSequence")
+
+
+def several_regions(name: str) -> StainsegError:
+    return StainsegError(f"{name}: holds several scanned regions; export each as a series of its own")
 
 
 def read_instance(path: Path) -> Instance | None:
@@ -66,6 +80,7 @@ def _read_instance(path: Path, *_version: int) -> Instance | None:
             sop_class=header.SOPClassUID,
             slide=(str(header.StudyInstanceUID), str(header.get("ContainerIdentifier", ""))),
             size=(int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)) if is_level else None,
+            spacing_mm=float(spacing[0]) if (spacing := pixel_measures(header).get("PixelSpacing")) else None,
             is_brightfield=is_level and _is_brightfield(header),
             is_ours=header.get("Manufacturer") == MANUFACTURER,
         )
@@ -133,4 +148,9 @@ class Series:
         if len({instance.slide for instance in levels}) > 1:
             raise StainsegError(f"{name}: several slides share this series' UID; export each as a series of its own")
         sizes = sorted({instance.size for instance in levels if instance.size}, reverse=True)
-        return [[instance for instance in levels if instance.size == size] for size in sizes]
+        by_size = [[instance for instance in levels if instance.size == size] for size in sizes]
+        # A smaller image with pixels no larger is another piece of the glass, and no level of this pyramid.
+        finest, *others = (files[0].spacing_mm for files in by_size)
+        if finest and any(spacing and spacing < 1.1 * finest for spacing in others):
+            raise several_regions(name)
+        return by_size

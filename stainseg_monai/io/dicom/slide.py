@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from typing import cast
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.encaps import generate_fragments
 from pydicom.uid import JPEG2000TransferSyntaxes, JPEGTransferSyntaxes
-from wsidicom import Settings, use_settings
 from wsidicom.file import WsiDicomFileSource
 from wsidicom.file.io import WsiDicomReader
 from wsidicom.geometry import Point
 from wsidicom.instance import TileType, WsiDicomImageData
 
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.dicom.series import Instance, Series, read_header
+from stainseg_monai.io.dicom.encoding import FRAGMENT_HEAD_BYTES
+from stainseg_monai.io.dicom.series import Instance, Series, first_item, read_header, several_regions
 from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.io.slide import MAX_OVERVIEW_PIXELS, Slide, check_untiled_size
 
-# Neighbouring windows share their edge tiles.
-_SETTINGS = Settings(decoded_frame_cache_size=30_000_000, encoded_frame_cache_size=0)
+_CACHED_PIXELS = 10_000_000
+_END_OF_FRAGMENTS = bytes.fromhex("feffdde0 00000000")
 # Only these codecs turn luminance and chrominance back into RGB.
 _SYNTAXES_FOR = {
     **dict.fromkeys(("YBR_FULL", "YBR_FULL_422"), JPEGTransferSyntaxes),
@@ -33,9 +36,8 @@ class DicomSlide(Slide):
     def __init__(self, series: Series, name: str) -> None:
         self._levels = series.levels(name)
         self._base = _Level(name, self._levels[0])
-        self.header, self.parts = self._base.header, self._base.parts
-        optical_paths = self.header.get("OpticalPathSequence") or [Dataset()]
-        self.icc_profile: bytes | None = optical_paths[0].get("ICCProfile") or None
+        self.header, self.parts, self.spacing_mm = self._base.header, self._base.parts, self._base.spacing_mm
+        self.icc_profile: bytes | None = first_item(self.header, "OpticalPathSequence").get("ICCProfile") or None
         super().__init__(name, self._base.bounds.width, self._base.bounds.height, self._base.pixel_size)
 
     def read(self, box: Box) -> np.ndarray:
@@ -59,7 +61,7 @@ class _Level:
 
     def __init__(self, name: str, files: list[Instance]) -> None:
         self._name = name
-        with self._as_our_errors(), use_settings(_SETTINGS), ExitStack() as cleanup:
+        with self._as_our_errors(), ExitStack() as cleanup:
             headers = {file.uid: read_header(file.path) for file in files}
             for header in headers.values():
                 self._check_encoding(header)
@@ -67,15 +69,16 @@ class _Level:
             self._check_whole(len(files))
             self._choose_plane(headers)
             cleanup.pop_all()
+        # Neighbouring windows share their edge tiles.
+        self._cached_tile = lru_cache(_CACHED_PIXELS // (self.header.Columns * self.header.Rows) + 1)(self._read_tile)
 
     def read(self, box: Box) -> np.ndarray:
         rgb = np.empty((*box.shape, 3), np.uint8)
-        width, height = self._images[0].tile_size.to_tuple()
+        width, height = self.header.Columns, self.header.Rows
         with self._as_our_errors():
             for cell in box.cells(width, height):
-                part, tile = cell.clip(box), Point(cell.left // width, cell.top // height)
-                image = next((image for image in self._images if not image.is_sparse(tile, *self._plane)), None)
-                rgb[part.within(box)] = image.get_decoded_tile(tile, *self._plane)[part.within(cell)] if image else 255
+                part, pixels = cell.clip(box), self._cached_tile(cell.left // width, cell.top // height)
+                rgb[part.within(box)] = 255 if pixels is None else pixels[part.within(cell)]
         return rgb
 
     def shows_all_of(self, other: "_Level") -> bool:
@@ -87,6 +90,15 @@ class _Level:
 
     def close(self) -> None:
         self._source.close()
+        self._cached_tile.cache_clear()
+
+    def _read_tile(self, column: int, row: int) -> np.ndarray | None:
+        for image, readers in self._images:
+            index = image.tiles.get_frame_index(Point(column, row), *self._plane)
+            if index >= 0:
+                (reader,) = (reader for reader in readers if 0 <= index - reader.frame_offset < reader.frame_count)
+                return image.decoder.decode(_frame(reader, index))
+        return None
 
     @contextmanager
     def _as_our_errors(self) -> Iterator[None]:
@@ -116,8 +128,8 @@ class _Level:
         if len(readers) < file_count:
             raise self._damaged("a file cannot be decoded")
         for reader in readers:
-            frames, dataset = reader.frame_index, reader.dataset
-            if len(frames) != reader.frame_count or sum(frames[-1]) > reader.filepath.stat().st_size:
+            dataset = reader.dataset
+            if len(reader.frame_index) != reader.frame_count or _is_truncated(reader):
                 raise self._damaged("a file is truncated")
             if dataset.tile_type == TileType.SPARSE:
                 places, tile = dataset.frame_positions, dataset.tile_size
@@ -138,11 +150,19 @@ class _Level:
             self._check_parts([headers[dataset.uids.instance] for dataset in instance.datasets])
         self.parts = [headers[dataset.uids.instance] for instance in instances for dataset in instance.datasets]
         if np.ptp([origin_mm(part) for part in self.parts], axis=0).max() > _SAME_PLACE_MM:
-            raise StainsegError(f"{self._name}: holds several scanned regions; export each as a series of its own")
-        self._images: list[WsiDicomImageData] = [instance.image_data for instance in instances]  # type: ignore[misc]
+            raise several_regions(self._name)
+        self._images = [
+            (
+                cast(WsiDicomImageData, instance.image_data),
+                [reader for reader in self._source.readers if reader.uids.identifier == instance.identifier],
+            )
+            for instance in instances
+        ]
         self.header, spacing = self.parts[0], instances[0].pixel_spacing
+        self.spacing_mm = spacing and (spacing.width, spacing.height)
         self.bounds = Box(0, 0, *instances[0].size.to_tuple())
-        self.pixel_size = spacing and PixelSize(round(spacing.width * 1000, 9), round(spacing.height * 1000, 9))
+        # Converters work in 32 bits, and store 0.25 µm as 0.249999983.
+        self.pixel_size = self.spacing_mm and PixelSize(*(round(side * 1000, 6) for side in self.spacing_mm))
 
     def _check_parts(self, parts: list[Dataset]) -> None:
         """The files of a concatenation must all be there."""
@@ -155,8 +175,29 @@ class _Level:
             raise self._damaged("a file is missing")
 
 
+def _frame(reader: WsiDicomReader, index: int) -> bytes:
+    """wsidicom takes a compressed frame for one fragment, and would garble one that is stored as several."""
+    if not reader.transfer_syntax.is_encapsulated:
+        return reader.read_frame(index)
+    return b"".join(generate_fragments(_fragments(reader, index - reader.frame_offset)))
+
+
+def _fragments(reader: WsiDicomReader, index_in_file: int) -> bytes:
+    """A frame's fragments with their heads; for the last frame, the rest of the file."""
+    start, length = reader.frame_index[index_in_file]
+    with reader.filepath.open("rb") as file:
+        file.seek(start - FRAGMENT_HEAD_BYTES)
+        return file.read(-1 if index_in_file == reader.frame_count - 1 else FRAGMENT_HEAD_BYTES + length)
+
+
+def _is_truncated(reader: WsiDicomReader) -> bool:
+    if reader.transfer_syntax.is_encapsulated:
+        return _END_OF_FRAGMENTS not in _fragments(reader, reader.frame_count - 1)
+    return sum(reader.frame_index[-1]) > reader.filepath.stat().st_size
+
+
 def origin_mm(header: Dataset) -> tuple[float, float]:
     """Where the first pixel's centre lies on the glass."""
-    origin = (header.get("TotalPixelMatrixOriginSequence") or [Dataset()])[0]
+    origin = first_item(header, "TotalPixelMatrixOriginSequence")
     x, y = (float(origin.get(f"{axis}OffsetInSlideCoordinateSystem") or 0) for axis in "XY")
     return x, y

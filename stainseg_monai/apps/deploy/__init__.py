@@ -1,0 +1,1 @@
+"""The MONAI Deploy application: a folder of DICOM studies in, DICOM results out."""
