@@ -42,6 +42,7 @@ def test_the_dockerfile_installs_the_pinned_requirements_the_application_and_its
     } <= set(lines)
     pins = re.findall(r"(?m) (\S+)$", printed("requirements.txt"))
     assert all(re.fullmatch(r"[\w.-]+==[\w.]+", pin) for pin in pins)
+    assert not any("stainseg" in pin for pin in pins)  # it is copied in, and is not on PyPI
     tested = (ROOT / "constraints.txt").read_text().splitlines()
     wanted = [pin for pin in tested if pin.split("==")[0] in ("torch", "monai", "openvino", "highdicom", "wsidicom")]
     assert len(wanted) == 5 and {*wanted, "monai-deploy-app-sdk==4.0.0", "holoscan-cu13==4.2.0"} <= set(pins)
