@@ -100,7 +100,7 @@ def test_info_lists_what_qupath_needs(qupath):
     info = qupath.info()
     assert {"our_H_E", "stainseg_fast", "stainseg_fast_research", "stainseg_teacher"} < set(info["models"])
     assert info["models"]["stainseg_fast"]["labels"] == {"Nuclei": 1}
-    assert set(info["strategies"]) == {"uncertainty", "style", "random"}
+    assert list(info["strategies"]) == ["style", "uncertainty", "random"]
     assert None not in info["trainers"]["stainseg_fast"]["config"].values()  # QuPath's dialog fails on a null
     assert [qupath.has_image(name) for name in (CASE, "tile", "other")] == [True, True, False]
 
@@ -122,7 +122,7 @@ def test_an_uploaded_patch_and_a_tile_give_the_clis_nuclei(qupath, studies, tiss
     assert as_set(read_outlines(qupath.annotate("tile", mpp=0.25))) == expected
     assert "422" in (message := refusal(qupath.annotate_patch, tissue[0]))
     assert "the uploaded image: records no usable pixel size" in message
-    wait_until(lambda: not any((studies / "stainseg" / "scratch").glob("*.*")))
+    wait_until(lambda: not any((studies / "stainseg" / ".stainseg-scratch").glob("*.*")))
 
 
 def test_the_users_own_bundle_answers_and_one_with_the_wrong_weights_does_not(qupath, studies, tmp_path):
@@ -192,7 +192,7 @@ def test_bad_uploads_are_refused_and_not_kept(qupath, studies):
     assert "notes: cannot be read as an image" in refusal(qupath.save_image, "notes", b"no picture")
     assert f"the label for {CASE}: cannot be read" in refusal(qupath.save_label, CASE, b"<ASAP_Annotations>")
     assert refusal(qupath.send, "PUT", "/datastore/image", None, {"Content-Length": "2000000000"}).startswith("413")
-    assert not [file for file in (studies / "stainseg").glob("[cus]*/*") if file.is_file()]
+    assert not [file for file in (studies / "stainseg").glob("*/*") if file.is_file()]
 
 
 def test_only_the_studies_can_be_read(qupath, tile_file):

@@ -26,10 +26,10 @@ from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
 logger = logging.getLogger(__name__)
 
-# QuPath offers the first by default.
+# QuPath offers the first by default: the best in benchmarks/label_strategies.py.
 STRATEGIES = {
-    "uncertainty": "The region in which the model is least sure of its nuclei",
     "style": "A typical region of the stain style with the fewest labels",
+    "uncertainty": "The region in which the model is least sure of its nuclei",
     "random": "Any region of tissue",
 }
 _CANDIDATES = 24

@@ -30,7 +30,7 @@ def serve(studies: str, host: str, port: int, **settings: Any) -> None:
     except Timeout:
         raise StainsegError(f"{workspace.folder}: another server is using it; use that one, or stop it") from None
     with only_server, _listen(host, port) as listener:
-        scratch = workspace.folder / "scratch"
+        scratch = workspace.folder / ".stainseg-scratch"  # emptied, so no name that the user might have
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         tempfile.tempdir = str(scratch)
