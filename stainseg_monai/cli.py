@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,6 +62,8 @@ def _checked(command: Callable, words: list[str]) -> list[str]:
         flag, has_value, value = word.partition("=")
         name = flag.lstrip("-").replace("-", "_")
         matches = [option for option in options if name in (option, option[0])]
+        if name == "r" and "reference" in matches:  # it was the only match before --region came
+            matches = ["reference"]
         if len(matches) != 1:
             raise _unknown("option", flag, [f"--{option}" for option in options])
         if not has_value and (not words or words[0].startswith("--")):
@@ -94,6 +97,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("stainseg_monai").setLevel(logging.INFO)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its faults reach the user as our one line
+    warnings.filterwarnings("ignore", module="PIL")  # likewise
     try:
         _dispatch(words)
     except (StainsegError, OSError) as error:

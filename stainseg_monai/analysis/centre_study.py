@@ -1,14 +1,13 @@
 """Use trained multiple-instance classifiers: on new slides, or to compare normalizers at another centre."""
 
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from sklearn.metrics import roc_curve
 
 from stainseg_monai.analysis.bag_features import BagFeatures, NormalizedFeatures
+from stainseg_monai.analysis.templates import template
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.atomic import write_bytes
 from stainseg_monai.io.bags import Bag, CentreSplit, read_bags
@@ -86,6 +85,6 @@ class CentreStudy:
             ["model", "normalizer", "false_positive_rate", "true_positive_rate"],
             [[model, name, *point] for model in curves for name, points in curves[model].items() for point in points],
         )
-        chart = jinja2.Template(files(__package__).joinpath("roc.svg.j2").read_text("utf-8"), autoescape=True)
+        chart = template("roc.svg.j2")
         write_bytes(folder / "roc.svg", chart.render(curves=curves, names=list(found)).encode(errors="replace"))
         return as_columns(["model", "normalizer", *CLASSIFICATION_SCORES, "p"], shown)

@@ -2,17 +2,15 @@
 
 import base64
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import cv2
 import imagecodecs
-import jinja2
 import numpy as np
 
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.sinks import Sink
+from stainseg_monai.analysis.templates import template
 from stainseg_monai.io.geometry import Box
 
 _OVERVIEW_SIDE = 900
@@ -21,12 +19,6 @@ _CLOSE_UPS = 3
 _DENSITY_BINS, _MIN_BIN_MICRONS = 110, 16
 _AREA_STEP, _AREA_BINS, _BINS_PER_BAR = 0.25, 4000, 20
 _BARS = 24
-
-
-@cache
-def _template() -> jinja2.Template:
-    source = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
-    return jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
 
 
 def _data_url(rgb: np.ndarray) -> str:
@@ -94,7 +86,7 @@ class ReportSink(Sink):
 
     def finish(self, summary: dict[str, Any]) -> None:
         size = self.analysis.pixel_size
-        page = _template().render(
+        page = template("report.html.j2").render(
             summary=summary,
             median_area=(np.searchsorted(np.cumsum(self._areas), summary["nuclei"] / 2) + 0.5) * _AREA_STEP,
             before=_data_url(self._overviews[0]),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,6 +11,15 @@ import numpy as np
 from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.measurements import Table, measure_shapes
+
+
+class Cover(NamedTuple):
+    """What lies in a tile's core, as far as it is in the region. `tissue` flags the cells of the tile's window."""
+
+    tissue: np.ndarray
+    tissue_mm2: float
+    ink_mm2: float
+    searched_mm2: float
 
 
 @dataclass
@@ -21,7 +31,7 @@ class TileResult:
     pixel_size: PixelSize
     raw: np.ndarray
     nuclei: Nuclei
-    tissue_mm2: float
+    cover: Cover
     normalize: Callable[[np.ndarray], np.ndarray]
     hematoxylin_per_level: np.ndarray  # 256×1×3: what each level of each channel adds to the hematoxylin density
 
@@ -59,7 +69,7 @@ class Result:
         self.labels = np.zeros(bounds.shape, np.int32)
         self.normalized = np.empty((*bounds.shape, 3), np.uint8)
         self.count = 0
-        self.tissue_mm2 = sum(tile.tissue_mm2 for tile in tiles)
+        self.tissue_mm2 = sum(tile.cover.tissue_mm2 for tile in tiles)
         for tile in tiles:
             self.normalized[tile.core.within(bounds)] = tile.normalized[tile.core.within(tile.window)]
             tile.nuclei.paint(self.labels, bounds, first_id=self.count + 1)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from stainseg_monai.analysis.analyzer import SlideAnalysis
 from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box
 from stainseg_monai.io.pyramid import PyramidWriter, TilePyramid
@@ -20,6 +20,7 @@ MAX_NIFTI_PIXELS = 8192**2
 
 class Sink:
     file_name: str
+    needs_every_tile = True  # even those outside the region
 
     def __init__(self, folder: Path, analysis: SlideAnalysis) -> None:
         self.path, self.analysis, self.bounds = folder / self.file_name, analysis, analysis.slide.bounds
@@ -115,6 +116,8 @@ class NiftiSink(Sink):
 
 
 class _TextSink(Sink):
+    needs_every_tile = False
+
     def start(self) -> None:
         self._file = self.path.open("wb")
 
@@ -127,12 +130,14 @@ class _TextSink(Sink):
 
 class GeoJsonSink(_TextSink):
     file_name = "nuclei.geojson"
+    origin = (0, 0)
 
     def start(self) -> None:
         super().start()
         self._file.write(b'{"type":"FeatureCollection","features":[\n')
 
     def add(self, tile: TileResult, first_id: int) -> None:
+        nuclei = tile.nuclei.shifted(-self.origin[0], -self.origin[1]) if any(self.origin) else tile.nuclei
         # QuPath wants a feature's own "id" to be a UUID, so ours goes among the measurements.
         features = [
             {
@@ -140,7 +145,7 @@ class GeoJsonSink(_TextSink):
                 "geometry": {"type": "Polygon", "coordinates": (ring,)},
                 "properties": {"objectType": "detection", "measurements": {"id": number}},
             }
-            for number, ring in enumerate(tile.nuclei.closed_rings(), start=first_id)
+            for number, ring in enumerate(nuclei.closed_rings(), start=first_id)
         ]
         if features:
             self._file.write(b",\n" if first_id > 1 else b"")
@@ -148,6 +153,16 @@ class GeoJsonSink(_TextSink):
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._file.write(b"\n]}\n")
+
+
+class QuPathSink(GeoJsonSink):
+    """QuPath crops a slide to its scanned area, and counts from that corner."""
+
+    file_name = "nuclei.qupath.geojson"
+
+    def start(self) -> None:
+        super().start()
+        self.origin = self.analysis.slide.scanned[:2]
 
 
 class TableSink(_TextSink):
@@ -162,6 +177,7 @@ class TableSink(_TextSink):
 
 class CubeSink(Sink):
     file_name = "colour_map.cube"
+    needs_every_tile = False
 
     def start(self) -> None:
         if self.analysis.analyzer.generator:

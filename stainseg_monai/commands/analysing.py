@@ -14,10 +14,12 @@ def run(
     normalizer: str | None = None,
     reference: str | None = None,
     outputs: str | None = None,
+    region: str | None = None,
     device: str = "auto",
     tile_size: str | None = None,
+    scheduler: str | None = None,
 ) -> None:
-    """Normalize the stain of H&E images or slides, and find every nucleus.
+    """Normalize the stain of H&E images or slides, and find every nucleus. Repeated, it skips what is finished.
 
     Args:
         inputs: images, slides, folders of them, or CSV manifests.
@@ -26,16 +28,18 @@ def run(
         model: fast, fast-research, teacher, student, or a bundle's folder.
         normalizer: vahadane (the default), macenko, reinhard, none, a .cube file, hdgan, or a bundle that restains.
         reference: an image, slide or folder whose stain to match; by default the model's.
-        outputs: any of normalized,geojson,table,report (the default) and labels,nifti,cube.
+        outputs: any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.
+        region: a QuPath, ASAP or ImageScope annotation, or a mask; only nuclei within it count.
         device: auto, cpu, cuda, or a numbered CUDA device.
         tile_size: the side of a tile in pixels; affects speed and memory only.
+        scheduler: the address of a Dask scheduler, whose workers then share the inputs.
     """
     from stainseg_monai.analysis.analyzer import Analyzer
     from stainseg_monai.analysis.batch import Batch, list_items
 
     items = list_items(inputs)
     analyzer = Analyzer(model, normalizer, reference, device, number(int, "tile_size", tile_size))
-    Batch(analyzer, items, output, number(float, "mpp", mpp), outputs).run()
+    Batch(analyzer, items, output, number(float, "mpp", mpp), outputs, region, scheduler).run()
 
 
 def evaluate(

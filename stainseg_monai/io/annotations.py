@@ -25,9 +25,9 @@ class Shape(NamedTuple):
 
 
 def read_shapes(path: Path) -> list[Shape]:
+    if path.is_file() and path.stat().st_size > MAX_ANNOTATION_BYTES:
+        raise StainsegError(f"{path}: past the limit of {MAX_ANNOTATION_BYTES // 10**6} MB; export fewer objects")
     try:
-        if path.stat().st_size > MAX_ANNOTATION_BYTES:
-            raise ValueError(f"it is past the limit of {MAX_ANNOTATION_BYTES // 10**6} MB")
         is_xml = path.suffix.lower() == ".xml"
         shapes = list(_xml_shapes(path) if is_xml else _geojson_shapes(json.loads(path.read_bytes())))
         if not np.isfinite(shapely.get_coordinates([shape.geometry for shape in shapes])).all():

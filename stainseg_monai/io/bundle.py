@@ -43,6 +43,10 @@ class Bundle:
         if self.settings["format"] > BUNDLE_FORMAT:
             raise StainsegError(f"{root}: written by a newer stainseg; upgrade to use it")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process has another working folder."""
+        return {**vars(self), "root": self.root.absolute(), "weights": self.weights.absolute()}
+
     @classmethod
     def find(cls, model: "str | Path | Bundle") -> "Bundle":
         """A shipped model by name, or a bundle's folder."""

@@ -1,5 +1,6 @@
 """Open any supported image with the reader that suits its content."""
 
+import glob
 import struct
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,23 +8,18 @@ from pathlib import Path
 import numpy as np
 import openslide
 import tifffile
-from PIL import Image, ImageOps
 
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.dicom.detection import HAS_EXTRA, is_dicom, only_series_in
-from stainseg_monai.io.geometry import PixelSize
-from stainseg_monai.io.slide import MAX_UNTILED_PIXELS, ArraySlide, Slide, check_untiled_size, not_colour, onto_white
+from stainseg_monai.io.dicom.detection import HAS_EXTRA, dicom_files_in, is_dicom, only_series_in, series_uid
+from stainseg_monai.io.picture_slide import PictureSlide
+from stainseg_monai.io.slide import ArraySlide, Slide, check_untiled_size
 from stainseg_monai.io.tiff_slide import TiffSlide, is_plain_colour
 from stainseg_monai.io.vendor_slide import VendorSlide
 
 IMAGE_SUFFIXES = frozenset(
-    ".png .jpg .jpeg .bmp .webp .tif .tiff .btf .svs .ndpi .vms .vmu .scn .mrxs .svslide .bif .czi .avs .dcm".split()  # noqa: SIM905
+    ".png .jpg .jpeg .jp2 .bmp .webp .tif .tiff .btf .svs .ndpi .vms .vmu .scn .mrxs .svslide .bif .czi .avs .dcm".split()  # noqa: E501, SIM905
 )
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-# Pillow's own guard would refuse pictures that are within our limit.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_UNTILED_PIXELS)
 
 
 def open_slide(source: str | Path | np.ndarray) -> Slide:
@@ -37,8 +33,6 @@ def open_slide(source: str | Path | np.ndarray) -> Slide:
         return _open_by_content(path)
     except StainsegError:
         raise
-    except Image.DecompressionBombError as error:
-        raise StainsegError(f"{path}: too large for an untiled image; save it as a tiled TIFF") from error
     except (OSError, ValueError, IndexError, SyntaxError, struct.error, openslide.OpenSlideError) as error:
         cause = "the file is empty" if path.stat().st_size == 0 else error
         raise StainsegError(
@@ -51,6 +45,28 @@ def read_image(path: str | Path) -> np.ndarray:
     with open_slide(path) as slide:
         check_untiled_size(slide.name, slide.bounds.width, slide.bounds.height)
         return slide.read(slide.bounds)
+
+
+def looks_like_image(path: Path) -> bool:
+    """By its first bytes, for a file whose name does not tell."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4).startswith((*_TIFF_SIGNATURES, b"\x89PNG", b"\xff\xd8\xff"))
+    except OSError:
+        return False
+
+
+def files_of_slide(path: Path) -> list[Path]:
+    """The files that a slide's pixels may come from: some formats keep them in or beside the one that is named."""
+    if path.is_dir():
+        return dicom_files_in(path)
+    if uid := series_uid(path):
+        return [file for file in dicom_files_in(path.parent) if series_uid(file) == uid] or [path]
+    if path.suffix.lower() == ".mrxs":
+        return [path, *sorted(path.with_suffix("").glob("*"))]
+    if path.suffix.lower() in (".vms", ".vmu"):
+        return sorted(path.parent.glob(f"{glob.escape(path.stem)}*"))
+    return [path]
 
 
 def _open_by_content(path: Path) -> Slide:
@@ -70,17 +86,4 @@ def _open_by_content(path: Path) -> Slide:
                 slide = TiffSlide(path, tiff)
                 cleanup.pop_all()
                 return slide
-    return VendorSlide(path) if vendor else _open_picture(path)
-
-
-def _open_picture(path: Path) -> Slide:
-    with Image.open(path) as stored:
-        check_untiled_size(str(path), *stored.size)
-        if stored.mode != "P" and Image.getmodebase(stored.mode) != "RGB":
-            raise not_colour(str(path))
-        dpi = stored.info.get("dpi")
-        size = PixelSize(25400 / float(dpi[0]), 25400 / float(dpi[1])) if dpi and min(dpi) > 0 else None
-        picture = ImageOps.exif_transpose(stored)
-    if picture.has_transparency_data:
-        return ArraySlide(onto_white(np.asarray(picture.convert("RGBA"))), str(path), size)
-    return ArraySlide(np.asarray(picture.convert("RGB")), str(path), size)
+    return VendorSlide(path) if vendor else PictureSlide(path)

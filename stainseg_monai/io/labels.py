@@ -1,14 +1,17 @@
 """Nuclei labels as int32 instance maps: 0 is background, and negative pixels are unannotated."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 import tifffile
-from PIL import Image
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box
+from stainseg_monai.io.picture_slide import open_picture
+from stainseg_monai.io.slide import MAX_UNTILED_PIXELS, too_large
 
 UNANNOTATED = -1
 _MAX_PIECES = 8
@@ -75,11 +78,18 @@ def _binary_nuclei(high: np.ndarray, low: np.ndarray, rgb: np.ndarray | None) ->
     return min(high, low, key=lambda side: cv2.connectedComponentsWithStats(side.astype(np.uint8))[2][1:, 4].max())
 
 
-def _read_mask(path: Path) -> np.ndarray:
+def read_mask_array(path: Path, colours: bool = False) -> np.ndarray:
+    """The values as stored or, with `colours`, as a palette shows them."""
     try:
-        mask = _read_array(path)
+        return _read_array(path, colours)
+    except StainsegError:
+        raise
     except (OSError, ValueError, EOFError) as error:
         raise StainsegError(f"{path}: cannot be read as a mask ({error}); give a PNG, TIFF or NIfTI file") from error
+
+
+def _read_mask(path: Path) -> np.ndarray:
+    mask = read_mask_array(path)
     if mask.ndim == 3 and mask.shape[2] <= 4:
         colour = mask[..., : 3 if mask.shape[2] >= 3 else 1]
         is_grey = (colour == colour[..., :1]).all()
@@ -95,17 +105,26 @@ def _colours_as_ids(rgb: np.ndarray) -> np.ndarray:
     return np.where(ids == counts.argmax(), 0, ids + 1).reshape(rgb.shape[:2])
 
 
-def _read_array(path: Path) -> np.ndarray:
+def _read_array(path: Path, colours: bool) -> np.ndarray:
     suffix = path.suffix.lower()
     if suffix in (".nii", ".gz"):
         import nibabel
 
         try:
-            volume = np.asanyarray(nibabel.load(path).dataobj)
+            stored = nibabel.load(path)
         except nibabel.filebasedimages.ImageFileError as error:
             raise ValueError(error) from error
+        _check_size(path, stored.shape)
+        volume = np.asanyarray(stored.dataobj)
         return volume.squeeze(tuple(axis for axis in range(2, volume.ndim) if volume.shape[axis] == 1)).T
     if suffix in (".tif", ".tiff"):
-        return tifffile.imread(path)
-    with Image.open(path) as picture:
-        return np.asarray(picture)
+        with tifffile.TiffFile(path) as tiff:
+            _check_size(path, tiff.series[0].shape)
+            return tiff.asarray()
+    with open_picture(path) as picture:
+        return np.asarray(picture.convert("RGBA") if colours and picture.mode == "P" else picture)
+
+
+def _check_size(path: Path, shape: Sequence[int]) -> None:
+    if math.prod(side for side in shape if side > 4) > MAX_UNTILED_PIXELS:
+        raise too_large(str(path))

@@ -1,16 +1,21 @@
 """Turn the paths that users give into lists of images, with or without labels."""
 
+import logging
+import stat
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.dicom.detection import dicom_files_in, series_uid
-from stainseg_monai.io.images import IMAGE_SUFFIXES
+from stainseg_monai.io.dicom.detection import is_dicom, series_uid
+from stainseg_monai.io.images import IMAGE_SUFFIXES, looks_like_image
 from stainseg_monai.io.labels import LABEL_SUFFIXES
-from stainseg_monai.io.manifest import Entry, read_manifest
+from stainseg_monai.io.manifest import Entry, is_manifest, read_manifest
 
-_MANIFEST_SUFFIXES = (".csv", ".tsv")
+logger = logging.getLogger(__name__)
+
+_SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "icon\r"}
 
 
 def file_stem(path: Path) -> str:
@@ -19,13 +24,40 @@ def file_stem(path: Path) -> str:
     return stem.stem if stem.suffix.lower() in (".ome", ".nii") else path.stem
 
 
-def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """A folder's own files of the given kinds, sorted, without hidden ones."""
+def _is_hidden(file: Path) -> bool:
+    if file.name.startswith((".", "~$")) or file.name.lower() in _SYSTEM_NAMES:
+        return True
+    return bool(getattr(file.lstat(), "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN)
+
+
+def files_in(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
+    """A folder's own files of the given kinds, or of any, sorted, without hidden and system ones."""
     return sorted(
         file
         for file in folder.iterdir()
-        if file.suffix.lower() in suffixes and not file.name.startswith(".") and not file.is_dir()
+        if (suffixes is None or file.suffix.lower() in suffixes) and not file.is_dir() and not _is_hidden(file)
     )
+
+
+def _images_in(folder: Path) -> list[Path]:
+    images, others = [], []
+    for file in files_in(folder):
+        is_image = file.suffix.lower() in IMAGE_SUFFIXES or (
+            file.is_file() and (looks_like_image(file) or is_dicom(file))
+        )
+        (images if is_image else others).append(file)
+    if not images:
+        raise StainsegError(f"{folder}: the folder holds no images; name the folder that does")
+    if others:
+        _mention(
+            folder, ", ".join(file.name for file in others[:3]) + f" and {len(others) - 3} more" * bool(others[3:])
+        )
+    return images
+
+
+@lru_cache
+def _mention(folder: Path, names: str) -> None:
+    logger.info("%s: passing over what is no image: %s", folder, names)
 
 
 def by_stem(files: Iterable[Path]) -> dict[str, Path]:
@@ -41,12 +73,10 @@ def list_images(paths: str | Path | Iterable[str | Path]) -> list[Entry]:
     entries: list[Entry] = []
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         if path.is_dir():
-            if not (files := sorted({*files_in(path, IMAGE_SUFFIXES), *dicom_files_in(path)})):
-                raise StainsegError(f"{path}: the folder holds no images; name the folder that does")
-            entries += map(Entry, files)
+            entries += map(Entry, _images_in(path))
         elif not path.exists():
             raise StainsegError(f"{path}: no such file or folder; check the path")
-        elif path.suffix.lower() in _MANIFEST_SUFFIXES:
+        elif is_manifest(path):
             entries += read_manifest(path)
         else:
             entries.append(Entry(path))
@@ -69,7 +99,7 @@ def list_labelled(path: str | Path) -> list[Entry]:
     """The rows of a manifest or of a folder's `index.csv`, or else the pairs in its `images/` and `labels/`."""
     path = Path(path)
     manifest = path / "index.csv" if path.is_dir() else path
-    if manifest.is_file() and manifest.suffix.lower() in _MANIFEST_SUFFIXES:
+    if is_manifest(manifest):
         entries = read_manifest(manifest)
     elif (path / "images").is_dir() and (path / "labels").is_dir():
         labels = by_stem(files_in(path / "labels", LABEL_SUFFIXES))

@@ -2,28 +2,35 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import charset_normalizer
+
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import PixelSize
 
 _COLUMNS = {
-    "image": ("image", "slide", "path", "file", "filename"),
+    "image": ("image", "slide", "path", "file", "filename", "imagepath", "slidepath", "filepath", "imagefile"),
     "label": ("label", "labels", "mask", "annotation", "class", "diagnosis"),
-    "mpp": ("mpp",),
-    "group": ("patient", "group", "case"),
+    "mpp": ("mpp", "pixelsize", "micronsperpixel", "umperpixel"),
+    "group": ("patient", "group", "case", "patientid", "caseid"),
     "split": ("split",),
     "centre": ("centre", "center", "site", "hospital", "lab"),
     "bag": ("bag",),
+    "region": ("region", "roi"),
 }
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
+MAX_MANIFEST_BYTES = 100_000_000
 
 Row = TypeVar("Row")
 
@@ -35,12 +42,15 @@ class Entry:
     mpp: float | None = None
     group: str | None = None
     split: str | None = None
+    region: Path | None = None
 
     @classmethod
     def of_cells(cls, folder: Path, cells: Mapping[str, str]) -> "Entry":
+        paths = {key: folder / cells[key].replace("\\", "/") for key in ("image", "label", "region") if cells[key]}
         return cls(
-            image=folder / cells["image"].replace("\\", "/"),
-            label=folder / cells["label"].replace("\\", "/") if cells["label"] else None,
+            image=paths["image"],
+            label=paths.get("label"),
+            region=paths.get("region"),
             mpp=PixelSize.stated(cells["mpp"]).x if cells["mpp"] else None,
             group=cells["group"] or None,
             split=cells["split"].lower() or None,
@@ -48,7 +58,7 @@ class Entry:
 
 
 def is_manifest(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in (".csv", ".tsv")
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", *_WORKBOOKS)
 
 
 def split_named(manifest: Path, name: str) -> str:
@@ -78,17 +88,27 @@ def read_rows(path: Path, parse: Callable[[dict[str, str]], Row]) -> list[Row]:
 
 
 def _table(path: Path) -> tuple[list[str], list[list[str]], int]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise StainsegError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from error
+    text = _text(path)
     for delimiter in ",;\t|":
-        rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=delimiter)]
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+        try:
+            rows = [[cell.strip() for cell in row] for row in reader]
+        except csv.Error as error:
+            raise StainsegError(f"{path}, line {reader.line_num}: {error}; close the quotation mark") from error
         for line, row in enumerate(rows, start=1):
-            header = [cell.lower() for cell in row]
+            header = [re.sub(r"\(.*\)|\[.*\]|[ _-]", "", cell.lower()) for cell in row]  # "Pixel size (µm)"
             if any(name in header for name in _COLUMNS["image"]):
                 return header, rows[line:], line + 1
     raise StainsegError(f"{path}: no column is headed 'image'; add a header row such as image,mpp")
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise StainsegError(f"{path}: past the limit of {MAX_MANIFEST_BYTES // 10**6} MB for a manifest; split it")
+    decoded = charset_normalizer.from_path(path, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if path.suffix.lower() in _WORKBOOKS or decoded is None:
+        raise StainsegError(f"{path}: not a text file; save it as 'CSV UTF-8'")
+    return str(decoded)
 
 
 def _cells(header: list[str], row: list[str]) -> dict[str, str]:

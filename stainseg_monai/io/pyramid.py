@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import uuid
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import tifffile
 
 from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.io.icc import srgb_profile
 
 TILE = 512
 FACTOR = 4
@@ -42,6 +44,7 @@ class TilePyramid(ABC):
         self._unfinished: dict[tuple[int, Box], tuple[np.ndarray, int]] = {}
         self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._lock = threading.Lock()
+        self._checksum = 0  # of all tiles, in any order
 
     def write(self, box: Box, pixels: np.ndarray, level: int = 0) -> None:
         for cell in box.cells(TILE, TILE):
@@ -78,9 +81,11 @@ class TilePyramid(ABC):
             pixels = np.pad(pixels, margins[: pixels.ndim], mode="edge")
         pixels = np.ascontiguousarray(pixels)
         encoded = self._encode(pixels)
+        checksum = zlib.crc32(encoded, zlib.crc32(f"{level}{tile}".encode()))
         with self._lock:
             self._places[level][tile.top // TILE, tile.left // TILE] = self._spool.tell(), len(encoded)
             self._spool.write(encoded)
+            self._checksum += checksum
         if level + 1 < len(self._levels):
             above = Box(*(edge // FACTOR for edge in tile.snap(FACTOR, FACTOR)))
             self.write(above, self._shrink(pixels)[: above.height, : above.width], level + 1)
@@ -124,7 +129,8 @@ class PyramidWriter(TilePyramid):
             "axes": "YXS" if self._colour else "YX",
             "PhysicalSizeX": size.x,
             "PhysicalSizeY": size.y,
-            "UUID": str(uuid.uuid4()),  # the default would give away this machine's network address
+            # The default would give away this machine's network address, and make equal results differ.
+            "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._checksum}{size}")),
         }
         with tifffile.TiffWriter(self._path, bigtiff=self._spool.tell() > 2**31, ome=True) as tiff:
             for level, bounds in enumerate(self._levels):
@@ -140,5 +146,6 @@ class PyramidWriter(TilePyramid):
                     resolutionunit="CENTIMETER",
                     subifds=len(self._levels) - 1 if level == 0 else None,
                     subfiletype=1 if level else 0,
+                    iccprofile=srgb_profile() if self._colour and not level else None,
                     metadata=None if level else metadata,
                 )

@@ -13,10 +13,11 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], for_excel: bool = False) -> None:
+    """Excel reads UTF-8 as such only after a byte order mark."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_as_text, row) for row in [header, *rows])
-    write_bytes(path, text.getvalue().encode(errors="replace"))
+    write_bytes(path, text.getvalue().encode("utf-8-sig" if for_excel else "utf-8", errors="replace"))
 
 
 def as_columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

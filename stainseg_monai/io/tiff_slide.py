@@ -11,11 +11,20 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.slide import MAX_OVERVIEW_PIXELS, Slide, check_untiled_size, not_colour, onto_white
+from stainseg_monai.io.slide import (
+    MAX_OVERVIEW_PIXELS,
+    Slide,
+    check_untiled_size,
+    not_colour,
+    onto_white,
+    to_eight_bits,
+    unused_bits,
+)
 
 _MICRONS_PER_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
 _MICRONS_PER_NAME = {"µm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
+_CELLS_FOR_DEPTH = 24
 
 
 def is_plain_colour(page: tifffile.TiffPage) -> bool:
@@ -72,6 +81,11 @@ class _Level:
         # Neighbouring windows share their edge tiles, and a whole row of windows shares its strips.
         cached = _CACHED_PIXELS // (self._cell[0] * self._cell[1]) if page.is_tiled else _CACHED_ROWS // self._cell[1]
         self._cached_cell = lru_cache(cached + 1)(self._read_cell)
+        self._unused_bits = 16 - page.bitspersample
+        if page.bitspersample == 16:
+            spread = np.unique(np.linspace(0, self._cells_per_plane - 1, _CELLS_FOR_DEPTH).astype(int)).tolist()
+            cells = (self._samples(index) for index in spread)
+            self._unused_bits = unused_bits(max((c[..., :3].max() for c in cells if c is not None), default=0) or 65535)
 
     def read(self, box: Box) -> np.ndarray:
         rgb = np.empty((*box.shape, 3), np.uint8)
@@ -82,7 +96,7 @@ class _Level:
             rgb[part.within(box)] = 255 if pixels is None else pixels[part.within(cell)]
         return rgb
 
-    def _read_cell(self, index: int) -> np.ndarray | None:
+    def _samples(self, index: int) -> np.ndarray | None:
         planes = [
             self._decode(page, index + plane * self._cells_per_plane)
             for page in self._pages
@@ -91,9 +105,13 @@ class _Level:
         stored = [plane for plane in planes if plane is not None]
         if len(stored) < len(planes):
             return None
-        samples = stored[0] if len(stored) == 1 else np.concatenate(stored, axis=2)
+        return stored[0] if len(stored) == 1 else np.concatenate(stored, axis=2)
+
+    def _read_cell(self, index: int) -> np.ndarray | None:
+        if (samples := self._samples(index)) is None:
+            return None
         if samples.dtype == np.uint16:
-            samples = (samples >> (self._page.bitspersample - 8)).astype(np.uint8)
+            samples = to_eight_bits(samples, self._unused_bits)
         extra = self._page.extrasamples[0] if self._page.extrasamples else None
         if samples.shape[2] > 3 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA):
             return onto_white(samples, premultiplied=extra == EXTRASAMPLE.ASSOCALPHA)
@@ -115,12 +133,13 @@ class TiffSlide(Slide):
     def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
         self._tiff, self._lock = tiff, threading.Lock()
         self._base = _Level(str(path), tiff.series[0], self._lock)
-        super().__init__(str(path), self._base.bounds.width, self._base.bounds.height, tiff_pixel_size(tiff))
+        profile = tiff.series[0].keyframe.iccprofile
+        super().__init__(str(path), self._base.bounds.width, self._base.bounds.height, tiff_pixel_size(tiff), profile)
 
-    def read(self, box: Box) -> np.ndarray:
+    def _read(self, box: Box) -> np.ndarray:
         return self._base.read(box)
 
-    def overview(self) -> np.ndarray | None:
+    def _overview(self) -> np.ndarray | None:
         coarsest = _Level(self.name, self._tiff.series[0].levels[-1], self._lock)
         return coarsest.read(coarsest.bounds) if coarsest.bounds.area <= MAX_OVERVIEW_PIXELS else None
 

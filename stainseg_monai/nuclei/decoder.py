@@ -1,5 +1,6 @@
 """From a network's maps to separate nuclei."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -37,10 +38,12 @@ class Decoder:
         pixel_size: PixelSize,
         window: Box,
         core: Box | None = None,
+        is_inked: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> Nuclei:
         """The nuclei of `window` whose seed lies on tissue and in `core`, in the image's coordinates.
 
         `maps` is the network's C×H×W output for the window; `tissue` has a flag for each cell of the grid.
+        `is_inked` tells, for rows and columns of the maps, which seeds lie in ink.
         """
         seed_y, seed_x = self._seeds(maps, tissue)
         core = core or window
@@ -48,6 +51,8 @@ class Decoder:
         x = np.minimum((2 * seed_x + 1) * grid.x // (2 * CELL) + window.left, window.right - 1)
         y = np.minimum((2 * seed_y + 1) * grid.y // (2 * CELL) + window.top, window.bottom - 1)
         owned = (x >= core.left) & (x < core.right) & (y >= core.top) & (y < core.bottom)
+        if is_inked:
+            owned &= ~is_inked(seed_y, seed_x)
         if not owned.any():
             return Nuclei.none()
 

@@ -53,6 +53,19 @@ class Nuclei:
         runs = self.runs + np.array([0, y, x, 0])
         return Nuclei(self.vertices + np.array([x, y]), self.ring_sizes, runs, self.confidence)
 
+    def chosen(self, keep: np.ndarray) -> "Nuclei":
+        runs = self.runs[keep[self.runs[:, 0]]]
+        runs[:, 0] = np.cumsum(keep)[runs[:, 0]] - 1
+        return Nuclei(
+            self.vertices[np.repeat(keep, self.ring_sizes)], self.ring_sizes[keep], runs, self.confidence[keep]
+        )
+
+    @cached_property
+    def centroids(self) -> tuple[np.ndarray, np.ndarray]:
+        nucleus, y, x, length = self.runs.T
+        across, down = (np.bincount(nucleus, middle * length, len(self)) for middle in (x + length / 2, y + 0.5))
+        return across / self.pixel_counts, down / self.pixel_counts
+
     def pixels(self, box: Box) -> np.ndarray:
         """Nucleus after nucleus, flat indices into an array that covers `box`, which must hold them all."""
         _, y, x, length = self.runs.T

@@ -16,7 +16,7 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
         return np.bincount(nucleus, per_run * length, len(nuclei)) / nuclei.pixel_counts
 
     run_x, run_y = x + length / 2, y + 0.5
-    centre_x, centre_y = mean(run_x), mean(run_y)
+    centre_x, centre_y = nuclei.centroids
     dx, dy = (run_x - centre_x[nucleus]) * pixel_size.x, (run_y - centre_y[nucleus]) * pixel_size.y
     xx, yy = mean(dx**2 + (length * pixel_size.x) ** 2 / 12), mean(dy**2 + pixel_size.y**2 / 12)
     middle, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, mean(dx * dy))

@@ -8,6 +8,7 @@ _FAINT = 0.15  # below this density, a pixel's hue is mostly noise
 _DARK = 1.0  # above it, a pixel weighs no more: a scanner's darkest colours are its least exact
 _MIN_HEMATOXYLIN_RED = 0.35
 _MAX_EOSIN_RED = 0.45
+_DOUBT_SPAN = 0.12
 _MAX_COSINE = np.cos(np.radians(7))
 
 
@@ -54,10 +55,11 @@ def _as_hematoxylin_and_eosin(stains: np.ndarray) -> np.ndarray:
     stains = unit_rows(np.maximum(stains, 0))
     stains = stains[np.argsort(-stains[:, 0])]
     typical = unit_rows(TYPICAL_STAINS)
-    if stains[0, 0] < _MIN_HEMATOXYLIN_RED:
-        stains[0] = typical[0]
-    if stains[1, 0] > _MAX_EOSIN_RED:
-        stains[1] = typical[1]
+    # Gradually, or two like images on either side of a limit would get very unlike fits.
+    doubt = (np.array([[_MIN_HEMATOXYLIN_RED - stains[0, 0]], [stains[1, 0] - _MAX_EOSIN_RED]]) / _DOUBT_SPAN).clip(
+        0, 1
+    )
+    stains = unit_rows(stains + doubt * (typical - stains))
     # Hues may also spread across the line from eosin to hematoxylin, through blood, pigment or a tinted lamp.
     along_that_line = unit_rows(stains[0] - stains[1]) @ unit_rows(typical[0] - typical[1])
     return stains if stains[0] @ stains[1] <= _MAX_COSINE and along_that_line > 0.25 else typical

@@ -27,8 +27,7 @@ class Reference:
 
     @classmethod
     def of_sample(cls, sample: ColourSample, methods: Iterable[str] = METHODS) -> "Reference":
-        density = to_density(sample.stained, sample.glass)
-        return cls({name: METHODS[name].describe(density) for name in methods})
+        return cls({name: sample.described(name) for name in methods})
 
     @classmethod
     def open(cls, source: "str | Path | np.ndarray | list[Path] | Reference") -> "Reference":
@@ -66,7 +65,7 @@ class Reference:
         """The map from `sample`'s stain to this one, which leaves glass as it is. None for a blank sample."""
         if sample.is_blank:
             return None
-        source = METHODS[method].describe(to_density(sample.stained, sample.glass))
+        source = sample.described(method)
         colours = lattice()
         density = to_density(colours, sample.glass)
         moved = from_density(METHODS[method].transfer(density, source, self.descriptions[method]), sample.glass)

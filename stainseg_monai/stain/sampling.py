@@ -1,20 +1,25 @@
 """A slide's colours, sampled once from all over its tissue."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.slide import Slide
-from stainseg_monai.stain.density import WHITE
+from stainseg_monai.stain.density import WHITE, to_density
+from stainseg_monai.stain.ink import may_be_ink
+from stainseg_monai.stain.methods import METHODS, Description
+from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import candidate_patches
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
 
 _SAMPLE_PIXELS = 24_000
 _MIN_STAINED_PIXELS = 100
 _READ_WHOLE_BELOW = 4_200_000
+_ABSORBING = 0.75
 _PATCH = 256
 _MAX_IMAGES = 64
 _TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
@@ -24,6 +29,19 @@ _TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
 class ColourSample:
     stained: np.ndarray  # N×3 uint8
     glass: np.ndarray  # the colour where nothing absorbs
+    stained_share: float = 1.0  # of all that is neither glass nor ink
+    _descriptions: dict[str, Description] = field(default_factory=dict)
+
+    def described(self, method: str) -> Description:
+        if method not in self._descriptions:
+            self._descriptions[method] = METHODS[method].describe(to_density(self.stained, self.glass))
+        return self._descriptions[method]
+
+    @property
+    def mean_lab(self) -> np.ndarray:
+        """The tissue's colour, as scanned."""
+        mean = self.stained.mean(axis=0, dtype=np.float32)
+        return cv2.cvtColor(mean[None, None] / 255, cv2.COLOR_RGB2LAB)[0, 0].astype(np.float64)
 
     @property
     def is_blank(self) -> bool:
@@ -32,17 +50,22 @@ class ColourSample:
     @classmethod
     def of(cls, slide: Slide) -> "ColourSample":
         if slide.bounds.area <= _READ_WHOLE_BELOW:
-            return cls.of_pixels(_thin(slide.read(slide.bounds), _SAMPLE_PIXELS))
-        return cls.of_pixels(np.concatenate(list(_patch_pixels(slide))))
+            pixels = _thin(slide.read(slide.bounds), _SAMPLE_PIXELS)
+        else:
+            pixels = np.concatenate(list(_patch_pixels(slide)))
+        check_brightfield(slide.name, pixels)
+        return cls.of_pixels(pixels)
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray) -> "ColourSample":
-        stained = pixels[is_hematoxylin_or_eosin(pixels) & (pixels.min(axis=1) > 0)]
-        others = pixels[~is_tissue(pixels)]
-        # Glass is brighter than tissue; ink and dust are not.
+        clean = pixels[~may_be_ink(pixels)]
+        is_stained = is_hematoxylin_or_eosin(clean)
+        stained, others = clean[is_stained & clean.all(axis=1)], clean[~is_tissue(clean)]
+        # Glass is brighter than tissue; dust is not.
         clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
-        has_glass = len(clear) > 0.005 * len(pixels)
-        return cls(stained, np.percentile(clear, 75, axis=0) if has_glass else WHITE)
+        glass = np.percentile(clear, 75, axis=0) if len(clear) > 0.005 * len(pixels) else WHITE
+        absorbs = clean[:, 1] < _ABSORBING * glass[1]
+        return cls(stained, glass, float(is_stained[absorbs].mean()) if absorbs.any() else 1.0)
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
@@ -71,7 +94,7 @@ def _patch_pixels(slide: Slide) -> Iterator[np.ndarray]:
     tissue_patches = glass_patches = 0
     for box in candidate_patches(slide, _PATCH, _GLASS_PATCHES):
         pixels = _thin(slide.read(box), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
-        has_tissue = is_hematoxylin_or_eosin(pixels).mean() > 0.02
+        has_tissue = (is_hematoxylin_or_eosin(pixels) & ~may_be_ink(pixels)).mean() > 0.02
         tissue_patches, glass_patches = tissue_patches + has_tissue, glass_patches + (not has_tissue)
         if has_tissue or glass_patches <= _GLASS_PATCHES:
             yield pixels

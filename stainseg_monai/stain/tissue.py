@@ -1,9 +1,12 @@
 """Tell stained tissue from glass by colour alone, so that dim or tinted glass is still glass."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 
 from stainseg_monai.nuclei.grid import CELL
+from stainseg_monai.stain.ink import Ink, may_be_ink
 
 _SAMPLES_PER_CELL = 4
 _GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2
@@ -26,12 +29,22 @@ def away_from_glass(density: np.ndarray) -> np.ndarray:
     return ((density - _GLASS_DENSITY) / (_TISSUE_DENSITY - _GLASS_DENSITY)).clip(0, 1)
 
 
-def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
-    """For pixels on the network's grid, the share of each cell that is tissue."""
+def _share(model_rgb: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     columns, rows = model_rgb.shape[1] // CELL, model_rgb.shape[0] // CELL
     size = columns * _SAMPLES_PER_CELL, rows * _SAMPLES_PER_CELL
-    samples = is_tissue(cv2.resize(model_rgb, size, interpolation=cv2.INTER_LINEAR))
+    samples = test(cv2.resize(model_rgb, size, interpolation=cv2.INTER_LINEAR))
     return cv2.resize(samples.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
+    """For pixels on the network's grid, the share of each cell that has the colours of tissue."""
+    return _share(model_rgb, is_tissue)
+
+
+def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, Ink]:
+    """A flag for each cell with tissue that no ink hides, and the ink."""
+    ink = Ink(model_rgb, _share(model_rgb, may_be_ink))
+    return has_tissue(tissue_share(model_rgb)) & ~ink.cells, ink
 
 
 def has_tissue(share: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from stainseg_monai.io.labels import read_labels
 from stainseg_monai.io.slide import Slide, check_untiled_size
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.grid import ModelGrid
-from stainseg_monai.stain.tissue import has_tissue, tissue_share
+from stainseg_monai.stain.tissue import tissue_and_ink
 from stainseg_monai.transforms.layout import to_channels
 
 _MAX_TYPICAL_NUCLEUS_UM2 = 600
@@ -67,8 +67,10 @@ class ToModelGridd(Transform):
         height, width = data["image"].shape[:2]
         grid = ModelGrid.over(data["pixel_size"], self.model_mpp)
         rgb = grid.to_model(data["image"])
+        tissue, ink = tissue_and_ink(rgb)
         placement = {
-            "tissue": has_tissue(tissue_share(rgb)),
+            "tissue": tissue,
+            "is_inked": ink.at,
             "grid": grid,
             "pixel_size": data["pixel_size"],
             "window": Box(0, 0, width, height),

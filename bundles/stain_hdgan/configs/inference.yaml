@@ -5,7 +5,9 @@ output_dir: out
 mpp: null
 model: fast           # finds the nuclei, on the raw pixels
 outputs: null
+region: null
 tile_size: null
+scheduler: null
 device_name: auto
 architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}
 
@@ -50,5 +52,7 @@ evaluator:
   output_dir: $str(@output_dir)
   mpp: "@mpp"
   outputs: "@outputs"
+  region: "@region"
+  scheduler: "@scheduler"
 run:
   - $@evaluator.run()

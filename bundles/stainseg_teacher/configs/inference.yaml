@@ -7,7 +7,9 @@ weights: model.pt     # a file in models/
 normalizer: null
 reference: null
 outputs: null
+region: null
 tile_size: null
+scheduler: null
 device_name: auto
 architecture: {name: AttCycle, widths: [32, 64, 96]}
 
@@ -53,5 +55,7 @@ evaluator:
   output_dir: $str(@output_dir)
   mpp: "@mpp"
   outputs: "@outputs"
+  region: "@region"
+  scheduler: "@scheduler"
 run:
   - $@evaluator.run()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import ImageCms
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.sr.codedict import codes
@@ -13,6 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian, JPEGBaseline8Bit, VLWholeSlideMi
 from stainseg_monai.io.dicom.derivation import Derivation, concept, decimals, new_uid
 from stainseg_monai.io.dicom.encoding import FRAGMENT_HEAD_BYTES, MAX_VALUE_BYTES, dicom_file, item
 from stainseg_monai.io.dicom.series import first_item
+from stainseg_monai.io.icc import srgb_profile
 from stainseg_monai.io.pyramid import FACTOR, TILE, TilePyramid, encode_jpeg
 
 _FRAME_BYTES = TILE * TILE * 3
@@ -96,7 +96,7 @@ def _optical_path(source: Dataset) -> Dataset:
         OpticalPathIdentifier="1",
         IlluminationTypeCodeSequence=concept(codes.DCM.BrightfieldIllumination),
         IlluminationColorCodeSequence=concept(codes.SCT.FullSpectrum),
-        ICCProfile=_srgb_profile(),
+        ICCProfile=_input_profile(),
         ColorSpace="SRGB",
     )
     lenses = first_item(source, "OpticalPathSequence")[0x00480111:0x00480114]
@@ -104,9 +104,9 @@ def _optical_path(source: Dataset) -> Dataset:
     return path
 
 
-def _srgb_profile() -> bytes:
-    """As a profile of the input class, which is the one that the standard allows."""
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+def _input_profile() -> bytes:
+    """sRGB, as a profile of the input class, which is the one that the standard allows."""
+    profile = srgb_profile()
     return profile[:12] + b"scnr" + profile[16:]
 
 

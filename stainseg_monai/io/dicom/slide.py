@@ -31,19 +31,19 @@ _SAME_PLACE_MM = 0.02
 
 
 class DicomSlide(Slide):
-    """`header` is that of the finest level, and `parts` are the files that hold it. Pixels are as stored."""
+    """`header` is that of the finest level, and `parts` are the files that hold it."""
 
     def __init__(self, series: Series, name: str) -> None:
         self._levels = series.levels(name)
         self._base = _Level(name, self._levels[0])
         self.header, self.parts, self.spacing_mm = self._base.header, self._base.parts, self._base.spacing_mm
-        self.icc_profile: bytes | None = first_item(self.header, "OpticalPathSequence").get("ICCProfile") or None
-        super().__init__(name, self._base.bounds.width, self._base.bounds.height, self._base.pixel_size)
+        profile = first_item(self.header, "OpticalPathSequence").get("ICCProfile")
+        super().__init__(name, self._base.bounds.width, self._base.bounds.height, self._base.pixel_size, profile)
 
-    def read(self, box: Box) -> np.ndarray:
+    def _read(self, box: Box) -> np.ndarray:
         return self._base.read(box)
 
-    def overview(self) -> np.ndarray | None:
+    def _overview(self) -> np.ndarray | None:
         if Box(0, 0, *self._levels[-1][0].size or ()).area > MAX_OVERVIEW_PIXELS:
             return None
         coarsest = _Level(self.name, self._levels[-1])

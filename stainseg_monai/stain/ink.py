@@ -1,0 +1,43 @@
+"""Tell marker ink from stain, by its colour and by how far that colour reaches unbroken."""
+
+import cv2
+import numpy as np
+
+from stainseg_monai.nuclei.grid import CELL
+
+_SOLID = 0.9
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+def _channels(rgb: np.ndarray) -> tuple[np.ndarray, ...]:
+    red, green, blue = (rgb[..., channel].astype(np.int16) for channel in range(3))
+    return red, green, blue, np.maximum(np.maximum(red, green), blue)
+
+
+def may_be_ink(rgb: np.ndarray) -> np.ndarray:
+    """Green, blue, red or black. A few pixels of a nucleus or of blood have such colours too."""
+    red, green, blue, brightest = _channels(rgb)
+    is_navy = (red <= green + 4) & (blue > red + 70) & (red < 80)
+    is_red = (red > green + 110) & (red > blue + 100) & (green < 100)
+    is_black = (brightest < 70) & (brightest - np.minimum(red, green) < 12)
+    return (green > red + 20) | is_navy | is_red | is_black
+
+
+def _is_surely_ink(rgb: np.ndarray) -> np.ndarray:
+    red, green, blue, brightest = _channels(rgb)
+    is_blue = (blue > red + 110) & (red <= green) & (red < 60)
+    return (green > red + 45) | is_blue | (red > np.maximum(green, blue) + 140) | (brightest < 12)
+
+
+class Ink:
+    """The ink on pixels of the network's grid. `share` is how much of each cell `may_be_ink`."""
+
+    def __init__(self, model_rgb: np.ndarray, share: np.ndarray) -> None:
+        self._rgb = model_rgb
+        # Three cells, or 24 µm, are wider than any nucleus. The last step takes in the stroke's rim.
+        solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, _NEIGHBOURS)
+        self.cells = (cv2.dilate(solid, _NEIGHBOURS) > 0) & (share > 0)
+
+    def at(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Whether each pixel is in a stroke, or in a thinner line of a colour that no nucleus has."""
+        return self.cells[y // CELL, x // CELL] | _is_surely_ink(self._rgb[y, x])

@@ -1,0 +1,30 @@
+"""Cohorts on disk, and runs in processes of their own."""
+
+import subprocess
+import sys
+
+from PIL import Image
+
+from stainseg_monai.stain.synthetic import synthetic_tissue
+
+
+def make_cohort(folder, count, side=120):
+    folder.mkdir(parents=True)
+    for seed in range(count):
+        Image.fromarray(synthetic_tissue(side, side + 40, seed=seed, glass=0.1)[0]).save(folder / f"slide{seed}.png")
+    return folder
+
+
+def words(inputs, output, *more):
+    return ["run", str(inputs), "--output", str(output), "--mpp", "0.5", *map(str, more)]
+
+
+def start(arguments, before=""):
+    """`before` is Python that runs first."""
+    code = f"import sys\n{before}\nfrom stainseg_monai.cli import main\nsys.exit(main(sys.argv[1:]))"
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True)
+
+
+def contents(folder):
+    """Every file's bytes, and every folder, hidden ones too."""
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
