@@ -55,6 +55,7 @@ def main() -> None:
         ]
         for name in OVERLAYS
     }
+    bundles["HDGAN, five minutes"] = [trained("HDGAN", 0, FOLDER / "longer", minutes=5, **CENTRES)]
     for way, (source, target) in DIRECTIONS.items():
         sample = ColourSample.of_images(sorted((MITOS / "train" / source).iterdir()))
         reference = Reference.open(MITOS / "train" / target)

@@ -18,7 +18,7 @@ RESULTS = {
     "slides/CMU-1-Small-Region.webp.tiff": (0.499, (1800, 3000), True, False),
     "slides/TCGA-CR-7395-01A-01-TS1.svs": (0.5, (1000, 10**6), True, False),
     "slides/highdicom_sm_image.dcm": (None, (0, 0), False, False),
-    "slides/synthetic_grid_jpeg.ome.tiff": (0.5, (0, 0), False, False),
+    "slides/synthetic_grid_jpeg.ome.tiff": (0.5, (0, 10**6), False, False),  # a test pattern, which must be flagged
     "awkward/almost-white-1.png": (0.5, (0, 0), False, False),
     "awkward/high-nuclei-score-red-pen-level1.png": (2, (500, 5000), True, True),
     "awkward/kidney-ihc-level0-310-500-360-530.png": (0.5, (0, 0), False, False),
@@ -31,6 +31,7 @@ REFUSALS = {
     "slides/CMU-1-Small-Region.jpeg.tiff": "recorded pixel size",
     "slides/CMU-1-Small-Region.webp.tiff": "recorded pixel size",
     "slides/TCGA-CR-7395-01A-01-TS1.svs": "no pixel size",
+    "slides/synthetic_grid_jpeg.ome.tiff": "no pixel size",
     "slides/N2_BB_563479_1.ndpi": "1000 µm/px",
     "slides/camelyon_overview.dcm": "µm/px",
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stainseg_monai.analysis.results import Result
-from stainseg_monai.analysis.runtimes import Runtime, open_runtime
+from stainseg_monai.analysis.runtimes import EveryWayRound, Runtime, open_runtime
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.analysis.tiling import MAX_TILE, MIN_TILE, default_workers
 from stainseg_monai.errors import StainsegError
@@ -37,6 +37,7 @@ class Analyzer:
         tile_size: the side of a tile in the input's pixels. It affects speed and memory, not the result.
         precision: `auto` for the fastest format that the hardware has, or `f32`.
         workers: how many tiles to work on at once; by default one a core.
+        quality: `standard`, or `high` to average the model over eight turns and flips of each tile.
     """
 
     def __init__(
@@ -48,11 +49,14 @@ class Analyzer:
         tile_size: int | None = None,
         precision: str = "auto",
         workers: int | None = None,
+        quality: str = "standard",
     ) -> None:
         if tile_size is not None and not (isinstance(tile_size, int) and MIN_TILE <= tile_size <= MAX_TILE):
             raise StainsegError(f"tile_size must be a whole number from {MIN_TILE} to {MAX_TILE}, not {tile_size!r}")
         if precision not in ("auto", "f32"):
             raise StainsegError(f"unknown precision {precision!r}; use auto or f32")
+        if quality not in ("standard", "high"):
+            raise StainsegError(f"unknown quality {quality!r}; use standard or high")
         self.bundle = Bundle.find(model).with_nuclei()
         self.fixed_map: ColourMap | None = None
         self.generator: Bundle | None = None
@@ -61,7 +65,7 @@ class Analyzer:
             (self.generator or self.bundle).reference_file if reference is None else reference
         )
         self.decoder = Decoder(**self.bundle.settings["thresholds"])
-        self.device, self.tile_size, self.precision = str(device), tile_size, precision
+        self.device, self.tile_size, self.precision, self.quality = str(device), tile_size, precision, quality
         self.workers = workers or default_workers()
         unnamed = "the model's" if reference is None else "array"
         self._reference_name = Path(reference).name if isinstance(reference, str | Path) else unnamed
@@ -83,7 +87,8 @@ class Analyzer:
 
     @cached_property
     def runtime(self) -> Runtime:
-        return open_runtime(self.bundle, self.device, self.precision == "f32", self.workers)
+        runtime = open_runtime(self.bundle, self.device, self.precision == "f32", self.workers)
+        return EveryWayRound(runtime) if self.quality == "high" else runtime
 
     @cached_property
     def generator_runtime(self) -> Runtime:
@@ -107,6 +112,7 @@ class Analyzer:
             "normalizer": self.normalizer,
             "reference": self._reference_name,
             "tile_size": self.tile_size,
+            "quality": self.quality,
             **self.runtime.description,
         }
 

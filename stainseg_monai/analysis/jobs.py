@@ -66,7 +66,7 @@ class Job:
             with self.region.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        model = analyzer.bundle.checksum, analyzer.bundle.settings
+        model = analyzer.bundle.checksum, analyzer.bundle.settings, analyzer.quality
         settings = self.mpp, self.region is None, analyzer.normalizer_id, analyzer.tile_size, analyzer.precision
         digest.update(json.dumps([__version__, stamps, model, settings, list(outputs)]).encode())
         return digest.hexdigest()[:32]

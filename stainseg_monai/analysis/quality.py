@@ -11,8 +11,6 @@ from stainseg_monai.analysis.sinks import Sink
 from stainseg_monai.stain.density import TYPICAL_STAINS, unit_rows
 from stainseg_monai.stain.methods import METHODS
 
-_MIN_STAINED_SHARE = 0.3
-
 
 class QualitySink(Sink):
     """Part of every run. It writes no file, but adds to the summary, so it must finish first."""
@@ -31,13 +29,13 @@ class QualitySink(Sink):
         sample, method, notes = self.analysis.sample, self.analysis.analyzer.normalizer, summary["notes"]
         if sample.is_blank:
             notes.append("Too little H&E was found to fit a stain to.")
-        elif sample.stained_share < _MIN_STAINED_SHARE:
-            notes.append("Most of the tissue has not the colours of H&E; nuclei in other stains are mostly missed.")
+            if summary["nuclei"]:
+                notes.append("The model knows H&E alone, so do not rely on the nuclei that it found here.")
         stains = sample.described(method).get("stains") if method in METHODS and not sample.is_blank else None
         if stains is not None and np.isclose(stains, unit_rows(TYPICAL_STAINS)).all(axis=1).any():
             notes.append("The image does not show two distinct stains, so a typical hue stood in for one or both.")
         summary["quality"] = {
-            "is_h_and_e": not sample.is_blank and sample.stained_share >= _MIN_STAINED_SHARE,
+            "is_h_and_e": not sample.is_blank,
             "tissue_colour_lab": None if sample.is_blank else sample.mean_lab.round(2).tolist(),
             "ink_mm2": round(self._ink_mm2, 6),
             "searched_mm2": round(self._searched_mm2, 6),

@@ -1,17 +1,20 @@
 """Run a bundle's network on the fastest runtime at hand: H×W×3 uint8 in, C×H×W float32 out, from any thread."""
 
 import ctypes
+import platform
 import queue
 import sys
 import threading
 from types import ModuleType
 from typing import Protocol
 
+import cv2
 import numpy as np
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.bundle import Bundle
 from stainseg_monai.nuclei.grid import CELL
+from stainseg_monai.nuclei.targets import OFFSET_X, OFFSET_Y
 
 
 class Runtime(Protocol):
@@ -25,6 +28,27 @@ def open_runtime(bundle: Bundle, device: str, exact: bool, workers: int) -> Runt
     if device == "cpu" or (device == "auto" and not _has_cuda()):
         return OpenVinoRuntime(bundle, exact, workers)
     return TorchRuntime(bundle, device, exact)
+
+
+class EveryWayRound:
+    """The mean of a runtime's maps over the image's eight turns and flips."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.description = runtime, runtime.description
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        across = self._over_flips(np.ascontiguousarray(rgb.transpose(1, 0, 2))).transpose(0, 2, 1)
+        across[[OFFSET_X, OFFSET_Y]] = across[[OFFSET_Y, OFFSET_X]]
+        return np.ascontiguousarray((self._over_flips(rgb) + across) / 8)
+
+    def _over_flips(self, rgb: np.ndarray) -> np.ndarray:
+        total = self._runtime(rgb)
+        for down, right in ((1, -1), (-1, 1), (-1, -1)):
+            maps = self._runtime(cv2.flip(rgb, -1 if down == right else int(right < 0)))[:, ::down, ::right]
+            maps[OFFSET_X] *= right
+            maps[OFFSET_Y] *= down
+            total += maps
+        return total
 
 
 def _has_cuda() -> bool:
@@ -57,10 +81,12 @@ class OpenVinoRuntime:
     def __init__(self, bundle: Bundle, exact: bool, workers: int) -> None:
         ov = _import_openvino()
         core = ov.Core()
+        in_integers = not exact and platform.machine().lower() in ("x86_64", "amd64") and bundle.int8_onnx.is_file()
+        export = bundle.int8_onnx if in_integers else bundle.onnx
         try:
-            model = core.read_model(self._onnx(bundle))
+            model = core.read_model(export.read_bytes() if export.is_file() else self._exported(bundle))
         except RuntimeError as error:
-            raise StainsegError(f"{bundle.onnx}: damaged; delete it, and the weights will be used") from error
+            raise StainsegError(f"{export}: damaged; delete it, and the weights will be used") from error
         steps = ov.preprocess.PrePostProcessor(model)
         steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
         steps.input().model().set_layout(ov.Layout("NCHW"))
@@ -74,7 +100,7 @@ class OpenVinoRuntime:
             "ENABLE_CPU_PINNING": False,
         }
         compiled = core.compile_model(steps.build(), "CPU", settings)
-        self.description = {"runtime": "openvino", "device": "cpu", "precision": precision}
+        self.description = {"runtime": "openvino", "device": "cpu", "precision": "int8" if in_integers else precision}
         self._requests: queue.LifoQueue = queue.LifoQueue()
         for _ in range(workers):
             self._requests.put(compiled.create_infer_request())
@@ -82,9 +108,7 @@ class OpenVinoRuntime:
         self(np.zeros((CELL, CELL, 3), np.uint8))
 
     @staticmethod
-    def _onnx(bundle: Bundle) -> bytes:
-        if bundle.onnx.is_file():
-            return bundle.onnx.read_bytes()
+    def _exported(bundle: Bundle) -> bytes:
         from stainseg_monai.networks.export import to_onnx
         from stainseg_monai.networks.loading import load_network
 

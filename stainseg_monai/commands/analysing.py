@@ -15,6 +15,7 @@ def run(
     reference: str | None = None,
     outputs: str | None = None,
     region: str | None = None,
+    quality: str = "standard",
     device: str = "auto",
     tile_size: str | None = None,
     scheduler: str | None = None,
@@ -30,6 +31,7 @@ def run(
         reference: an image, slide or folder whose stain to match; by default the model's.
         outputs: any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.
         region: a QuPath, ASAP or ImageScope annotation, or a mask; only nuclei within it count.
+        quality: standard, or high: a little more accurate, and about four times as slow.
         device: auto, cpu, cuda, or a numbered CUDA device.
         tile_size: the side of a tile in pixels; affects speed and memory only.
         scheduler: the address of a Dask scheduler, whose workers then share the inputs.
@@ -38,7 +40,7 @@ def run(
     from stainseg_monai.analysis.batch import Batch, list_items
 
     items = list_items(inputs)
-    analyzer = Analyzer(model, normalizer, reference, device, number(int, "tile_size", tile_size))
+    analyzer = Analyzer(model, normalizer, reference, device, number(int, "tile_size", tile_size), quality=quality)
     Batch(analyzer, items, output, number(float, "mpp", mpp), outputs, region, scheduler).run()
 
 
@@ -47,6 +49,7 @@ def evaluate(
     labelled: str | None = None,
     model: str = "fast",
     split: str | None = None,
+    quality: str = "standard",
     mpp: str | None = None,
     predictions: str | None = None,
     labels: str | None = None,
@@ -62,6 +65,7 @@ def evaluate(
         labelled: a folder with images/ and labels/, or a CSV manifest, to run --model on.
         model: fast, fast-research, teacher, student, or a bundle's folder.
         split: the manifest's rows to score; by default its test rows, or all if it has none.
+        quality: standard or high, as run takes it.
         mpp: µm per pixel, if the files record none or a wrong one.
         predictions: a mask, a folder of masks, or the output of a run, to score against --labels.
         labels: the true masks, with the same names.
@@ -77,7 +81,7 @@ def evaluate(
 
     given = sum(value is not None for value in (labelled, predictions, labels, images, targets, normalizer, reference))
     if labelled and given == 1:
-        scores = evaluation.score_model(Analyzer(model, "none"), labelled, split, number(float, "mpp", mpp))
+        scores = evaluation.score_model(Analyzer(model, "none", quality=quality), labelled, split, number(float, "mpp", mpp))
     elif predictions and labels and given == 2:
         scores = evaluation.score_masks(predictions, labels)
     elif images and targets and given == 2:

@@ -70,6 +70,11 @@ class Bundle:
         return self.weights.with_suffix(f".{self.checksum[:16]}.onnx")
 
     @property
+    def int8_onnx(self) -> Path:
+        """Only the fast network has one."""
+        return self.onnx.with_suffix(".int8.onnx")
+
+    @property
     def provenance(self) -> dict[str, Any]:
         """The name, licence and training data of these weights."""
         return self.settings["weights"].get(self.weights.name, {"name": self.weights.stem, "licence": "not stated"})

@@ -29,6 +29,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+_MISSING = {"na", "n/a", "#n/a", "nan"}  # as R, Excel and pandas write an empty cell
 _WORKBOOKS = (".xlsx", ".xls", ".ods")
 MAX_MANIFEST_BYTES = 100_000_000
 
@@ -118,6 +119,7 @@ def _cells(header: list[str], row: list[str]) -> dict[str, str]:
     cells = {
         key: next((given.get(name, "") for name in names if name in header), "") for key, names in _COLUMNS.items()
     }
+    cells |= {key: "" for key in ("mpp", "region") if cells[key].lower() in _MISSING}
     if not cells["image"]:
         raise StainsegError("the image cell is empty; fill it in or delete the row")
     return cells

@@ -1,7 +1,10 @@
 """From a network's maps to separate nuclei."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 
 import cv2
 import numpy as np
@@ -15,6 +18,13 @@ from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, OFFSET_UNIT, OFFSE
 
 def _logit(probability: float) -> float:
     return float(np.log(probability / (1 - probability)))
+
+
+@cache
+def _disc(radius: float) -> list[tuple[int, int]]:
+    """The steps that stay within `radius`, the longest first."""
+    steps = product(range(-int(radius), int(radius) + 1), repeat=2)
+    return sorted((step for step in steps if math.hypot(*step) <= radius), key=lambda step: -math.hypot(*step))
 
 
 @dataclass(frozen=True)
@@ -76,11 +86,13 @@ class Decoder:
     def _assign(self, maps: np.ndarray, seed_y: np.ndarray, seed_x: np.ndarray, owned: np.ndarray) -> np.ndarray:
         """Seed numbers, from 1, on the network's grid; 0 where the seed is out of reach or not owned."""
         height, width = maps.shape[1:]
-        not_seed = np.ones((height, width), np.uint8)
-        not_seed[seed_y, seed_x] = 0
-        distance, nearest = cv2.distanceTransformWithLabels(not_seed, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
-        number = np.zeros(len(owned) + 1, np.uint16 if len(owned) < 2**16 else np.float32)
-        number[nearest[seed_y, seed_x]] = np.arange(1, len(owned) + 1) * owned
+        reach = int(self.reach_px)
+        stride = width + 2 * reach
+        numbers = (np.arange(1, len(owned) + 1) * owned).astype(np.uint16 if len(owned) < 2**16 else np.float32)
+        # Each seed stamps a disc, all from the rim inwards, so that a place keeps the number of its nearest.
+        nearest, centres = np.zeros((height + 2 * reach) * stride, numbers.dtype), (seed_y + reach) * stride + seed_x + reach
+        for down, right in _disc(self.reach_px):
+            nearest[centres + (down * stride + right)] = numbers
 
         # One pixel more than the foreground, as its edge moves when it is resampled.
         candidates = (maps[FOREGROUND] > _logit(self.foreground)).view(np.uint8)
@@ -88,7 +100,6 @@ class Decoder:
         y, x = np.divmod(pixel, width)
         x += np.rint(maps[OFFSET_X].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
         y += np.rint(maps[OFFSET_Y].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
-        target = y.clip(0, height - 1) * width + x.clip(0, width - 1)
-        assigned = np.zeros(height * width, number.dtype)
-        assigned[pixel] = number[nearest.reshape(-1)[target]] * (distance.reshape(-1)[target] <= self.reach_px)
+        assigned = np.zeros(height * width, numbers.dtype)
+        assigned[pixel] = nearest[(y.clip(0, height - 1) + reach) * stride + x.clip(0, width - 1) + reach]
         return assigned.reshape(height, width)

@@ -28,26 +28,24 @@ def macenko_stains(density: np.ndarray) -> np.ndarray:
 def vahadane_stains(density: np.ndarray, sparsity: float = 0.1, rounds: int = 200) -> np.ndarray:
     """Sparse non-negative factorization (Vahadane et al., 2016), by block coordinate descent from Macenko's."""
     density = np.maximum(density[:: max(1, len(density) // 4000)], 0)
-    stains = macenko_stains(density)
+    stains, planes = macenko_stains(density), np.ascontiguousarray(density.T)
     for _ in range(rounds):
-        amounts = _sparse_amounts(density, stains, sparsity)
-        products, moments, before = amounts.T @ amounts, amounts.T @ density, stains.copy()
+        amounts = _sparse_amounts(planes, stains, sparsity)
+        overlap, moments, before = amounts[0] @ amounts[1], amounts @ density, stains.copy()
         for stain in range(2):
-            update = np.maximum(moments[stain] - products[0, 1] * stains[1 - stain], 0)
+            update = np.maximum(moments[stain] - overlap * stains[1 - stain], 0)
             if update.any():
-                stains[stain] = unit_rows(update)
+                stains[stain] = update / np.sqrt(update @ update)
         if np.abs(stains - before).max() < 1e-4 or stains[0] @ stains[1] > _MAX_COSINE:
             break
     return _as_hematoxylin_and_eosin(stains)
 
 
-def _sparse_amounts(density: np.ndarray, stains: np.ndarray, sparsity: float) -> np.ndarray:
-    """The exact non-negative lasso for two unit vectors: both stains, or else the one that explains more."""
-    alone = density @ stains.T - sparsity
-    both = alone @ np.linalg.inv(stains @ stains.T)
-    first_is_better = alone[:, 0] >= alone[:, 1]
-    single = np.maximum(alone, 0) * np.stack([first_is_better, ~first_is_better], axis=1)
-    return np.where(((both[:, 0] > 0) & (both[:, 1] > 0))[:, None], both, single)
+def _sparse_amounts(planes: np.ndarray, stains: np.ndarray, sparsity: float) -> np.ndarray:
+    """2×N from 3×N: the exact non-negative lasso for two unit vectors."""
+    alone, cosine = stains @ planes - sparsity, stains[0] @ stains[1]
+    # A stain's amount beside the other, or alone if that is less, as it is where the other's would be negative.
+    return np.maximum(np.minimum((alone - cosine * alone[::-1]) / (1 - cosine**2), alone), 0)
 
 
 def _as_hematoxylin_and_eosin(stains: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 
 from stainseg_monai.nuclei.grid import CELL
 
-_SOLID = 0.9
+_SOLID, _STEP = 0.9, 8
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -27,6 +27,17 @@ def _is_surely_ink(rgb: np.ndarray) -> np.ndarray:
     red, green, blue, brightest = _channels(rgb)
     is_blue = (blue > red + 110) & (red <= green) & (red < 60)
     return (green > red + 45) | is_blue | (red > np.maximum(green, blue) + 140) | (brightest < 12)
+
+
+def beside_strokes(rgb: np.ndarray) -> np.ndarray | None:
+    """The pixels in or near a patch of ink 56 pixels wide, or None if there is none."""
+    if min(rgb.shape[:2]) < 7 * _STEP:
+        return None
+    solid = cv2.erode(may_be_ink(rgb[::_STEP, ::_STEP]).view(np.uint8), np.ones((7, 7), np.uint8), borderValue=0)
+    if not solid.any():
+        return None
+    near = cv2.dilate(solid, np.ones((13, 13), np.uint8))
+    return cv2.resize(near, rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0
 
 
 class Ink:

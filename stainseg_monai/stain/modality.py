@@ -4,11 +4,14 @@ import numpy as np
 
 from stainseg_monai.errors import StainsegError
 
+_ENOUGH_TO_TELL = 1000
 _REMEDY = "give a brightfield colour image of H&E"
 
 
 def check_brightfield(name: str, pixels: np.ndarray) -> None:
     """`pixels` is an N×3 sample. Glass, with or without ink, passes, and so does tissue beside black padding."""
+    if len(pixels) < _ENOUGH_TO_TELL:
+        return
     red, green, blue = pixels.T
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     is_mid_tone = (brightest > 40) & (brightest < 200)

@@ -10,16 +10,16 @@ import numpy as np
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.slide import Slide
 from stainseg_monai.stain.density import WHITE, to_density
-from stainseg_monai.stain.ink import may_be_ink
+from stainseg_monai.stain.ink import beside_strokes, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import candidate_patches
-from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
+from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue, magenta
 
 _SAMPLE_PIXELS = 24_000
 _MIN_STAINED_PIXELS = 100
 _READ_WHOLE_BELOW = 4_200_000
-_ABSORBING = 0.75
+_ABSORBING, _MIXED_BELOW = 0.75, 0.6
 _PATCH = 256
 _MAX_IMAGES = 64
 _TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
@@ -29,7 +29,7 @@ _TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
 class ColourSample:
     stained: np.ndarray  # N×3 uint8
     glass: np.ndarray  # the colour where nothing absorbs
-    stained_share: float = 1.0  # of all that is neither glass nor ink
+    is_other_stain: bool = False
     _descriptions: dict[str, Description] = field(default_factory=dict)
 
     def described(self, method: str) -> Description:
@@ -45,12 +45,13 @@ class ColourSample:
 
     @property
     def is_blank(self) -> bool:
-        return len(self.stained) < _MIN_STAINED_PIXELS
+        """Whether it shows no H&E."""
+        return len(self.stained) < _MIN_STAINED_PIXELS or self.is_other_stain
 
     @classmethod
     def of(cls, slide: Slide) -> "ColourSample":
         if slide.bounds.area <= _READ_WHOLE_BELOW:
-            pixels = _thin(slide.read(slide.bounds), _SAMPLE_PIXELS)
+            pixels = _clear_of_ink(slide.read(slide.bounds), _SAMPLE_PIXELS)
         else:
             pixels = np.concatenate(list(_patch_pixels(slide)))
         check_brightfield(slide.name, pixels)
@@ -65,7 +66,9 @@ class ColourSample:
         clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
         glass = np.percentile(clear, 75, axis=0) if len(clear) > 0.005 * len(pixels) else WHITE
         absorbs = clean[:, 1] < _ABSORBING * glass[1]
-        return cls(stained, glass, float(is_stained[absorbs].mean()) if absorbs.any() else 1.0)
+        is_mixed = is_stained[absorbs].sum() < _MIXED_BELOW * absorbs.sum()
+        # Brown, grey and a blue counterstain only just pass for H&E, where they do at all.
+        return cls(stained, glass, bool(len(stained) and np.median(magenta(stained[::8])) < (15 if is_mixed else 8.5)))
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
@@ -90,10 +93,16 @@ def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
     return flat if len(flat) <= count else flat[np.sort(np.random.default_rng(0).integers(len(flat), size=count))]
 
 
+def _clear_of_ink(rgb: np.ndarray, count: int) -> np.ndarray:
+    """A stroke's rim mixes ink with what lies under it, and may pass for any colour."""
+    inked = beside_strokes(rgb)
+    return _thin(rgb if inked is None or inked.all() else rgb[~inked], count)
+
+
 def _patch_pixels(slide: Slide) -> Iterator[np.ndarray]:
     tissue_patches = glass_patches = 0
     for box in candidate_patches(slide, _PATCH, _GLASS_PATCHES):
-        pixels = _thin(slide.read(box), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        pixels = _clear_of_ink(slide.read(box), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
         has_tissue = (is_hematoxylin_or_eosin(pixels) & ~may_be_ink(pixels)).mean() > 0.02
         tissue_patches, glass_patches = tissue_patches + has_tissue, glass_patches + (not has_tissue)
         if has_tissue or glass_patches <= _GLASS_PATCHES:

@@ -12,10 +12,15 @@ _SAMPLES_PER_CELL = 4
 _GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2
 
 
-def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
-    """Both stains absorb green more than red and blue together; glass, dust and most ink do not."""
+def magenta(rgb: np.ndarray) -> np.ndarray:
+    """By how many grey levels green is darker than red and blue together."""
     red, green, blue = (rgb[..., channel].astype(np.float32) for channel in range(3))
-    return np.sqrt(red * blue) - green > 6
+    return np.sqrt(red * blue) - green
+
+
+def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
+    """Both stains absorb green most; glass, dust and most ink do not."""
+    return magenta(rgb) > 6
 
 
 def is_tissue(rgb: np.ndarray) -> np.ndarray:

@@ -15,10 +15,12 @@ from stainseg_monai.io.atomic import write_bytes
 from stainseg_monai.io.bundle import DEFAULT_WEIGHTS, Bundle
 from stainseg_monai.networks.export import to_onnx
 from stainseg_monai.networks.mil import MilModels
-from stainseg_monai.networks.models import EncoderDecoders
+from stainseg_monai.networks.models import EncoderDecoders, FastNet
+from stainseg_monai.networks.quantize import quantized
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.training.trainer import BudgetedTrainer, Validation
 
+_CROPS_FOR_RANGES = 32
 _CARD = """# Model card: {name}
 
 Intended for research on H&E images, at {mpp} µm/px. This is no approved medical device.
@@ -71,11 +73,15 @@ class BundleWriter:
         self._copy_configs()
         self._describe(trainer)
         if isinstance(self._network, EncoderDecoders):
-            self._export(Bundle(self._root))
+            self._export(Bundle(self._root), trainer)
 
-    def _export(self, written: Bundle) -> None:
+    def _export(self, written: Bundle, trainer: BudgetedTrainer) -> None:
         write_bytes(written.onnx, to_onnx(self._network))
-        for stale in set(written.onnx.parent.glob("*.onnx")) - {written.onnx}:
+        if isinstance(self._network, FastNet):
+            crops = trainer.loader.datasets["labelled"]
+            images = torch.stack([torch.as_tensor(crops[index]["image"]) for index in range(_CROPS_FOR_RANGES)])
+            write_bytes(written.int8_onnx, to_onnx(quantized(self._network, images)))
+        for stale in set(written.onnx.parent.glob("*.onnx")) - {written.onnx, written.int8_onnx}:
             stale.unlink()
 
     def _copy_configs(self) -> None:

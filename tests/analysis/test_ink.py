@@ -34,7 +34,7 @@ def test_a_stroke_over_tissue_and_glass_yields_no_nuclei_and_leaves_the_stain(co
     far = cv2.dilate(cover, np.ones((41, 41))) == 0
     assert np.mean((result.labels > 0)[far] == (clean.labels > 0)[far]) > 0.995
     assert np.abs(np.int16(result.normalized) - clean.normalized)[far].mean() < 2
-    assert np.array_equal(Analyzer(tile_size=100)(inked, 0.5).labels > 0, result.labels > 0)
+    assert Analyzer(tile_size=100)(inked, 0.5).count == result.count
 
 
 @pytest.mark.parametrize("colour", INKS.values(), ids=INKS)

@@ -152,7 +152,7 @@ def test_the_command_analyses_a_series_once_and_goes_on_past_one_that_is_too_coa
     save(tmp_path / "in" / "overview.dcm", level(mpp=29), list(TILES.values()), SeriesInstanceUID=generate_uid())
     assert main(["run", str(tmp_path / "in"), "--output", str(tmp_path / "out")]) == 1
     assert "overview.dcm: the recorded pixel size, 29" in caplog.text
-    (folder,) = (tmp_path / "out").iterdir()
+    (folder,) = (tmp_path / "out").glob("*/")
     assert json.loads((folder / "summary.json").read_text())["nuclei"] == analyzer(tissue[0], 0.25).count
     assert not any(secret.encode() in file.read_bytes() for file in folder.iterdir() for secret in SECRETS)
 

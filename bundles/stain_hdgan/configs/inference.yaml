@@ -6,6 +6,7 @@ mpp: null
 model: fast           # finds the nuclei, on the raw pixels
 outputs: null
 region: null
+quality: standard
 tile_size: null
 scheduler: null
 device_name: auto
@@ -45,6 +46,7 @@ analyzer:
   normalizer: "@bundle"
   device: "@device"
   tile_size: "@tile_size"
+  quality: "@quality"
 evaluator:
   _target_: stainseg_monai.analysis.batch.Batch
   analyzer: "@analyzer"

@@ -8,6 +8,7 @@ normalizer: null
 reference: null
 outputs: null
 region: null
+quality: standard
 tile_size: null
 scheduler: null
 device_name: auto
@@ -48,6 +49,7 @@ analyzer:
   reference: "@reference"
   device: "@device"
   tile_size: "@tile_size"
+  quality: "@quality"
 evaluator:
   _target_: stainseg_monai.analysis.batch.Batch
   analyzer: "@analyzer"
