@@ -5,3 +5,4 @@ seed: 2
 stain_strength: 0.7
 chromatin_prob: 0.15
 epochs: 100
+harsh_scanner_prob: 0.15

@@ -1,6 +1,6 @@
 """MONAI transforms. Images are channel-first RGB from 0 to 1, indexed (channel, y, x)."""
 
-from stainseg_monai.transforms.artefacts import RandGlassd, RandScannerd
+from stainseg_monai.transforms.artefacts import RandGlassd, RandHarshScannerd, RandScannerd
 from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
 from stainseg_monai.transforms.gradients import GradientDensity, GradientDensityd, SobelChannels, SobelChannelsd
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
@@ -15,6 +15,7 @@ __all__ = [
     "RandChromatind",
     "RandFieldCropd",
     "RandGlassd",
+    "RandHarshScannerd",
     "RandScannerd",
     "RandStain",
     "RandStaind",

@@ -35,6 +35,21 @@ class RandScannerd(RandomizableTransform):
         return {**data, "image": to_channels(rgb)}
 
 
+class RandHarshScannerd(RandomizableTransform):
+    """Pale, strongly sharpened, and with hematoxylin nearly as red as eosin: nuclei then show by shape alone."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        self.randomize(None)
+        if not self._do_transform:
+            return dict(data)
+        density = -np.log(np.maximum(data["image"], 1 / 255))
+        one_hue = density[1] * np.array([self.R.uniform(0.15, 0.45), 1, self.R.uniform(0.45, 0.8)])[:, None, None]
+        density = (density + self.R.uniform(0.2, 0.75) * (one_hue - density)) * self.R.uniform(0.5, 1.1)
+        rgb = np.moveaxis(np.exp(-density), 0, -1).astype(np.float32, order="C")
+        detail = rgb - cv2.GaussianBlur(rgb, (0, 0), self.R.uniform(0.8, 4))
+        return {**data, "image": np.moveaxis(rgb + self.R.uniform(0.3, 2.2) * detail, -1, 0).clip(0, 0.97)}
+
+
 class RandGlassd(RandomizableTransform):
     """Replace part of a crop with bare or ink-marked glass, labelled as background."""
 

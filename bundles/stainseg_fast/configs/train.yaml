@@ -18,6 +18,7 @@ crop_size: 128
 learning_rate: 0.004
 stain_strength: 1.0
 chromatin_prob: 0.35
+harsh_scanner_prob: 0.0
 num_workers: 0
 seed: 0
 device_name: auto
@@ -57,6 +58,7 @@ train:
       - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: "$@bundle.settings['mpp']"}
       - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
+      - {_target_: stainseg_monai.transforms.RandHarshScannerd, prob: "@harsh_scanner_prob"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
       - {_target_: stainseg_monai.transforms.RandScannerd}
       - {_target_: stainseg_monai.transforms.NucleiTargetsd}
