@@ -1,13 +1,17 @@
 """How much of the AUC that classifiers lose between centres each normalizer recovers: python benchmarks/centres.py"""
 
 import csv
+import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-import yaml
 from colon_bags import CENTRES, FOLDER, bag_manifest, unlabelled
-from common import print_table, stainseg
+from common import print_table
 from gans import SEEDS, trained
+
+from stainseg_monai.cli import main as stainseg
+from stainseg_monai.networks.mil import MIL_MODELS
 
 MINUTES = 1
 GANS = ("CycleGAN", "HDGAN")
@@ -24,43 +28,40 @@ def generator(name: str, seed: int, source: str, target: str) -> Path:
     ]
 
 
-def areas(manifest: Path, home: str, away: str, normalizers: list[object]) -> dict[str, list[float]]:
-    """For each normalizer, the four models' AUC. A centre's classifiers are trained once."""
-    overlay, output = FOLDER / "mil.yaml", FOLDER / f"mil_{home}"
-    overlay.write_text(yaml.safe_dump({"cache_dir": str(FOLDER / "features")}))
-    centres = {"train_centre": home, "test_centre": away, "normalizers": ",".join(map(str, normalizers))}
-    stainseg("train", "mil", manifest=manifest, output=output, config=overlay, **centres)
-    found: dict[str, list[float]] = {}
+def areas(manifest: Path, home: str, away: str, seed: int, normalizers: list[object]) -> list[list[float]]:
+    """The four models' AUC under no normalizer and under each. A centre's classifiers are trained once a seed."""
+    overlay, output = FOLDER / "mil.yaml", FOLDER / f"mil_{home}_{seed}"
+    overlay.write_text(json.dumps({"cache_dir": str(FOLDER / "features")}))
+    options = {"manifest": manifest, "output": output, "config": overlay, "train_centre": home, "test_centre": away}
+    options |= {"seed": seed, "normalizers": ",".join(map(str, ["none", *normalizers]))}
+    if stainseg(["train", "mil", *(f"--{name}={value}" for name, value in options.items())]):
+        raise SystemExit(1)
     with (output / "test/scores.csv").open() as file:
-        for row in csv.DictReader(file):
-            found.setdefault(row["normalizer"], []).append(float(row["auc"]))
-    return found
+        return np.reshape([float(row["auc"]) for row in csv.DictReader(file)], (len(MIL_MODELS), -1)).T.tolist()
 
 
 def main() -> None:
-    manifest = bag_manifest()
-    runs = {
-        study: {name: [generator(name, seed, *study[::-1]) for seed in SEEDS] for name in GANS} for study in STUDIES
-    }
-    at_home = {centre: np.mean(areas(manifest, centre, centre, ["none"])["none"]) for centre in CENTRES}
-    table, by_model = {"trained at the test centre": [[at_home[away]] for _, away in STUDIES]}, {}
-    for study, generators in runs.items():
-        normalizers = {"none": ["none"], "Reinhard": ["reinhard"], **generators}
-        found = areas(manifest, *study, [run for seeds in normalizers.values() for run in seeds])
-        for name, seeds in normalizers.items():
-            table.setdefault(name, []).append([np.mean(found[str(run)]) for run in seeds])
-            by_model.setdefault(name, []).extend(found[str(run)] for run in seeds)
+    manifest, found = bag_manifest(), []
+    for home, away in STUDIES:
+        for seed in SEEDS:
+            normalizers = ["reinhard", *(generator(name, seed, away, home) for name in GANS)]
+            found.append(areas(manifest, home, away, seed, normalizers))
+    at_home = {centre: [areas(manifest, centre, centre, seed, []) for seed in SEEDS] for centre in CENTRES}
+    found = [
+        [*rows, *at_home[away][seed]] for rows, ((_, away), seed) in zip(found, product(STUDIES, SEEDS), strict=True)
+    ]
 
-    best, direct = (np.array(table[name])[:, 0] for name in ("trained at the test centre", "none"))
-    rows = []
-    for name, studies in table.items():
-        cells = [f"{np.mean(s):.3f}" + (f" ± {np.std(s, ddof=1):.3f}" if s[1:] else "") for s in studies]
-        gains = np.mean(studies, axis=1) - direct
-        rows.append([name, *cells, *(f"{gains[s].sum() / (best - direct)[s].sum():.0%}" for s in (slice(2), slice(4)))])
-    names = [f"{home.title()} → {away.title()}" for home, away in STUDIES]
-    print_table(["AUC", *names, "Recovered: Polito ↔ Tampa", "All four"], rows)
-    models = ["MI-Net", "MIL-RNN", "Att-MIL", "CLAM"]
-    print_table(["AUC over all four", *models], [[name, *np.mean(v, axis=0).tolist()] for name, v in by_model.items()])
+    # By normalizer, study, seed and model.
+    auc = np.moveaxis(np.reshape(found, (len(STUDIES), len(SEEDS), -1, len(MIL_MODELS))), 2, 0)
+    between, rows = auc[:, :2].mean(axis=(1, 2, 3)), []
+    names = ["none", "Reinhard", *GANS, "trained at the test centre"]
+    for name, studies, mean in zip(names, auc.mean(axis=3), between, strict=True):
+        cells = [f"{seeds.mean():.3f} ± {seeds.std(ddof=1):.3f}" for seeds in studies]
+        rows.append([name, *cells[:2], f"{(mean - between[0]) / (between[-1] - between[0]):.0%}", *cells[2:]])
+    ways = [f"{home.title()} → {away.title()}" for home, away in STUDIES]
+    print_table(["AUC", *ways[:2], "Recovered", *ways[2:]], rows)
+    by_model = zip(names[:-1], auc[:-1].mean(axis=(1, 2)).tolist(), strict=True)
+    print_table(["AUC over all four", *MIL_MODELS], [[name, *row] for name, row in by_model])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ torchstain is installed into a folder of its own under out/benchmarks. StainNet 
 """
 
 import importlib
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 import torch
-from common import DATA, WORK, print_table
+from common import DATA, print_table
+from peers import torch_packages
 
 from stainseg_monai.io.bundle import Bundle
 from stainseg_monai.io.images import read_image
@@ -21,10 +21,7 @@ from stainseg_monai.stain.sampling import ColourSample
 
 
 def torchstain_macenko(target: np.ndarray) -> Callable:
-    folder = WORK / "torchstain"
-    if not folder.exists():
-        subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "-t", folder, "torchstain"], check=True)
-    sys.path.append(str(folder))
+    sys.path.append(str(torch_packages()))
     normalizer = importlib.import_module("torchstain").normalizers.MacenkoNormalizer(backend="torch")
     normalizer.fit(torch.from_numpy(target).permute(2, 0, 1))
     return lambda rgb: normalizer.normalize(torch.from_numpy(rgb).permute(2, 0, 1), stains=False)

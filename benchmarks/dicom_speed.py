@@ -3,15 +3,13 @@
 Needs an idle machine, and OrthancWSIDicomizer from Debian's orthanc-wsi to convert the slide the first time.
 """
 
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pydicom
-from common import ROOT, WORK, print_table
-from speed import MPP, SLIDE_SIDE, build_slide
+from common import ROOT, WORK, emptied, measure, print_table
+from mosaics import MPP, SLIDE_SIDE, build_slide
 
 RUNS = 2
 OUTPUT = WORK / "dicom_results"
@@ -32,16 +30,6 @@ def convert(side: int) -> Path:
     return folder
 
 
-def measure(*command: object) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak GB of a command, start-up included."""
-    started = time.perf_counter()
-    process = subprocess.Popen([*map(str, command)], cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
-
-
 def nuclei_in(path: Path) -> int:
     return sum(group.NumberOfAnnotations for group in pydicom.dcmread(path).AnnotationGroupSequence)
 
@@ -53,11 +41,11 @@ def main() -> None:
     deploy = ["make", "deploy", "DEVICE=cpu"]
     baseline, application = [], []
     for _ in range(RUNS):
-        baseline.append(measure(*run, OUTPUT / "tiff", tiff))
+        baseline.append(measure(*run, emptied("dicom_results/tiff"), tiff))
         application.append(measure(*deploy, f"INPUT={dicom}", f"OUTPUT={OUTPUT / 'deploy'}"))
     timings = {
         "`stainseg run`, TIFF to the default outputs": min(baseline),
-        "`stainseg run`, DICOM to DICOM": measure(*run, OUTPUT / "dicom", dicom, "--outputs", "dicom"),
+        "`stainseg run`, DICOM to DICOM": measure(*run, emptied("dicom_results/dicom"), dicom, "--outputs", "dicom"),
         "`make deploy`": min(application),
         "`make deploy`, a quarter of the area": measure(*deploy, f"INPUT={small}", f"OUTPUT={OUTPUT / 'small'}"),
     }

@@ -1,9 +1,10 @@
-"""Time StarDist on one thread, in the environment that speed.py builds for it. Prints CPU seconds a tile.
+"""Time StarDist on one thread, in the environment that peers.py builds for it. Prints CPU seconds a tile.
 
 Its released weights are a download, so the network has random ones, which cost the same. Post-processing then
 runs on the ideal maps of each tile's labels, as random maps would give it the wrong work.
 """
 
+import json
 import sys
 import time
 
@@ -29,7 +30,7 @@ def main(images: list[str]) -> None:
         predicted = time.process_time()
         model._instances_from_prediction(labels.shape, probability, distances, prob_thresh=0.69, nms_thresh=0.3)
         seconds.append((predicted - started, time.process_time() - predicted))
-    print(*np.mean(seconds[1:], axis=0))
+    print(json.dumps({"StarDist": np.mean(seconds[1:], axis=0).sum()}))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ def run(
     region: str | None = None,
     quality: str = "standard",
     device: str = "auto",
+    precision: str = "auto",
     tile_size: str | None = None,
     scheduler: str | None = None,
 ) -> None:
@@ -33,6 +34,7 @@ def run(
         region: a QuPath, ASAP or ImageScope annotation, or a mask; only nuclei within it count.
         quality: standard, or high: a little more accurate, and about four times as slow.
         device: auto, cpu, cuda, or a numbered CUDA device.
+        precision: auto for the fastest number format, or f32.
         tile_size: the side of a tile in pixels; affects speed and memory only.
         scheduler: the address of a Dask scheduler, whose workers then share the inputs.
     """
@@ -40,7 +42,9 @@ def run(
     from stainseg_monai.analysis.batch import Batch, list_items
 
     items = list_items(inputs)
-    analyzer = Analyzer(model, normalizer, reference, device, number(int, "tile_size", tile_size), quality=quality)
+    analyzer = Analyzer(
+        model, normalizer, reference, device, number(int, "tile_size", tile_size), precision, quality=quality
+    )
     Batch(analyzer, items, output, number(float, "mpp", mpp), outputs, region, scheduler).run()
 
 
@@ -81,7 +85,9 @@ def evaluate(
 
     given = sum(value is not None for value in (labelled, predictions, labels, images, targets, normalizer, reference))
     if labelled and given == 1:
-        scores = evaluation.score_model(Analyzer(model, "none", quality=quality), labelled, split, number(float, "mpp", mpp))
+        scores = evaluation.score_model(
+            Analyzer(model, "none", quality=quality), labelled, split, number(float, "mpp", mpp)
+        )
     elif predictions and labels and given == 2:
         scores = evaluation.score_masks(predictions, labels)
     elif images and targets and given == 2:

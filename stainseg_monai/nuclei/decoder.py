@@ -90,7 +90,10 @@ class Decoder:
         stride = width + 2 * reach
         numbers = (np.arange(1, len(owned) + 1) * owned).astype(np.uint16 if len(owned) < 2**16 else np.float32)
         # Each seed stamps a disc, all from the rim inwards, so that a place keeps the number of its nearest.
-        nearest, centres = np.zeros((height + 2 * reach) * stride, numbers.dtype), (seed_y + reach) * stride + seed_x + reach
+        nearest, centres = (
+            np.zeros((height + 2 * reach) * stride, numbers.dtype),
+            (seed_y + reach) * stride + seed_x + reach,
+        )
         for down, right in _disc(self.reach_px):
             nearest[centres + (down * stride + right)] = numbers
 

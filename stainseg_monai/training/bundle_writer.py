@@ -20,6 +20,7 @@ from stainseg_monai.networks.quantize import quantized
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.training.trainer import BudgetedTrainer, Validation
 
+_OWN_LICENCE = "that of the training data"
 _CROPS_FOR_RANGES = 32
 _CARD = """# Model card: {name}
 
@@ -102,7 +103,8 @@ class BundleWriter:
         origin = self._started_from.provenance if self._started_from else None
         provenance = {
             "name": self._root.resolve().name,
-            "licence": "that of the training data" + (f", and {origin['licence']}" if origin else ""),
+            "licence": _OWN_LICENCE
+            + (f", and {origin['licence']}" if origin else "").removeprefix(f", and {_OWN_LICENCE}"),
             "data": ", ".join(f"{count} of {name}" for name, count in fields.items()),
             "started_from": origin["name"] if origin else "no weights that saw nuclei labels",
         }

@@ -14,10 +14,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from stainseg_monai.errors import StainsegError
+from stainseg_monai.memory import keep_freed_memory
 from stainseg_monai.networks.precision import mixed_precision
 from stainseg_monai.training.budget import Budget
 from stainseg_monai.training.datasets import CropDataset, CropLoader
-from stainseg_monai.training.memory import keep_freed_memory
 
 logger = logging.getLogger(__name__)
 

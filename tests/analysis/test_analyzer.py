@@ -1,3 +1,4 @@
+import platform
 import shutil
 import subprocess
 import sys
@@ -67,7 +68,8 @@ def test_tissue_area_leaves_out_glass(analyzer, tissue):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_pytorch_and_openvino_agree(device, analyzer, tissue):
+def test_pytorch_and_openvino_agree(device, tissue):
+    analyzer = Analyzer(device="cpu", precision="f32")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     on_torch = Analyzer()
@@ -79,9 +81,11 @@ def test_replaced_weights_never_run_the_old_export(tissue, tmp_path):
     research = Bundle.find("fast-research")
     shutil.copytree(research.root, tmp_path / "copy")
     shutil.copy(research.weights, tmp_path / "copy/models/model.pt")
-    assert np.array_equal(
-        Analyzer(tmp_path / "copy")(tissue[0], 0.25).labels, Analyzer(research)(tissue[0], 0.25).labels
-    )
+    replaced = Analyzer(tmp_path / "copy")(tissue[0], 0.25).labels
+    agreement = [
+        segmentation_scores(replaced, Analyzer(m, precision="f32")(tissue[0], 0.25).labels) for m in (research, "fast")
+    ]
+    assert agreement[0]["pq"] > 0.99 > agreement[1]["pq"]
 
 
 @pytest.mark.parametrize("rgb", [np.zeros((9, 9, 3)), np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9), np.uint8)])
@@ -106,3 +110,18 @@ for thread in threads:
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=90).stdout
     assert printed.count("(4, 32, 48)") == 8
+
+
+@pytest.mark.parametrize("model", ["fast", "fast-research"])
+def test_integers_find_the_nuclei_that_floats_do(model, tissue):
+    quick, exact = (Analyzer(model, device="cpu", precision=precision) for precision in ("auto", "f32"))
+    assert quick.settings["precision"] == "int8" or platform.machine() != "x86_64"
+    assert segmentation_scores(quick(tissue[0], 0.25).labels, exact(tissue[0], 0.25).labels)["pq"] > 0.96
+
+
+def test_high_quality_gives_the_same_nuclei_whichever_way_up(tissue):
+    rgb, high = tissue[0][:256, :384], Analyzer(quality="high", device="cpu")
+    upright = high(rgb, 0.25).labels
+    assert segmentation_scores(upright, tissue[1][:256, :384])["aji"] > 0.65
+    for turns in (1, 2):
+        assert segmentation_scores(np.rot90(high(np.rot90(rgb, turns), 0.25).labels, -turns), upright)["pq"] > 0.995

@@ -134,5 +134,5 @@ def test_a_bundle_that_must_be_exported_by_pytorch_runs_too(tissue, tmp_path):
     done = make("deploy", INPUT=tmp_path / "in", OUTPUT=tmp_path / "out", MODEL=bundle, NORMALIZER="none", DEVICE="cpu")
     assert done.returncode == 0, done.stdout
     folder = tmp_path / "out" / "2.25.31"
-    assert len(read_outlines(folder / "nuclei.dcm")[0]) == Analyzer(device="cpu")(tissue[0], 0.25).count
+    assert len(read_outlines(folder / "nuclei.dcm")[0]) == Analyzer(bundle, device="cpu")(tissue[0], 0.25).count
     assert np.array_equal(read_image(folder / "normalized-0.dcm"), tissue[0])

@@ -51,7 +51,7 @@ def test_the_dockerfile_installs_the_pinned_requirements_the_application_and_its
 def test_the_staged_files_run_as_the_image_would_run_them(tmp_path, tissue, analyzer):
     stage(fast := Bundle.find("fast"), tmp_path)
     weights = sorted(file.name for file in tmp_path.rglob("*") if file.suffix in (".pt", ".onnx"))
-    assert weights == [fast.onnx.name, "model.pt"]
+    assert weights == [fast.int8_onnx.name, fast.onnx.name, "model.pt"]
     assert "no approved medical device" in " ".join((tmp_path / "docs" / "README.md").read_text().split())
 
     write_series(tmp_path / "input", tissue[0], series="2.25.41")

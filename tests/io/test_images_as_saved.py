@@ -30,7 +30,9 @@ def clean():
 
 
 def widened(rgb):
-    return imagecodecs.cms_transform(rgb, imagecodecs.cms_profile("srgb"), WIDE_GAMUT, colorspace="rgb", outcolorspace="rgb")
+    return imagecodecs.cms_transform(
+        rgb, imagecodecs.cms_profile("srgb"), WIDE_GAMUT, colorspace="rgb", outcolorspace="rgb"
+    )
 
 
 def turned(orientation, kind):

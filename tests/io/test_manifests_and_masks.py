@@ -2,6 +2,8 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
@@ -69,3 +71,16 @@ def test_a_lone_pale_nucleus_does_not_flip_the_mask(tmp_path):
     mask[30:42, 30:42] = 1
     Image.fromarray(mask).save(tmp_path / "a.png")
     assert np.array_equal(read_labels(tmp_path / "a.png", np.dstack([150 + 30 * mask] * 3)), mask)
+
+
+@given(
+    st.text("äöüéèñçåøßµ– abcXYZ019", min_size=1, max_size=12).map(lambda name: f"a{name}.png"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([",", ";", "\t"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_a_manifest_reads_alike_from_any_spreadsheet(tmp_path_factory, name, encoding, separator, newline):
+    rows = [[f"sep={separator}"], ["Image Path", "Pixel size (um)", "ROI"], [name, '"0,25"', "NA"], ["", "", ""]]
+    path = tmp_path_factory.getbasetemp() / "list.TXT"
+    path.write_bytes(newline.join(map(separator.join, rows)).encode(encoding))
+    assert read_manifest(path) == [Entry(path.parent / name, mpp=0.25)]

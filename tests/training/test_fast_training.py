@@ -27,7 +27,7 @@ def test_training_learns_and_leaves_a_usable_bundle(labelled, tissue, tmp_path):
     train(labelled, tmp_path, epochs=2, steps_per_epoch=75, learning_rate=0.01)
     assert segmentation_scores(Analyzer(tmp_path)(tissue[0], 0.25).labels, tissue[1])["aji"] > 0.6
     assert "3 of labelled" in (tmp_path / "docs/README.md").read_text()
-    assert list(tmp_path.glob("models/*.onnx")) == [Bundle(tmp_path).onnx]
+    assert set(tmp_path.glob("models/*.onnx")) == {Bundle(tmp_path).onnx, Bundle(tmp_path).int8_onnx}
     tags = EventAccumulator(str(tmp_path / "training/tensorboard")).Reload().Tags()
     assert {"loss/dice", "loss/offset", "validation/aji"} <= set(tags["scalars"])
     assert tags["images"]

@@ -7,6 +7,7 @@ model: fast           # finds the nuclei, on the raw pixels
 outputs: null
 region: null
 quality: standard
+precision: auto
 tile_size: null
 scheduler: null
 device_name: auto
@@ -47,6 +48,7 @@ analyzer:
   device: "@device"
   tile_size: "@tile_size"
   quality: "@quality"
+  precision: "@precision"
 evaluator:
   _target_: stainseg_monai.analysis.batch.Batch
   analyzer: "@analyzer"

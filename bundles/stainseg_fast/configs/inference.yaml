@@ -9,6 +9,7 @@ reference: null
 outputs: null
 region: null
 quality: standard
+precision: auto
 tile_size: null
 scheduler: null
 device_name: auto
@@ -50,6 +51,7 @@ analyzer:
   device: "@device"
   tile_size: "@tile_size"
   quality: "@quality"
+  precision: "@precision"
 evaluator:
   _target_: stainseg_monai.analysis.batch.Batch
   analyzer: "@analyzer"

@@ -28,7 +28,7 @@ def stage(bundle: Bundle, folder: Path) -> None:
     model = folder / "models" / "model"
     shutil.copytree(bundle.root / "configs", model / "configs")
     (model / "models").mkdir()
-    for file in filter(Path.is_file, (bundle.weights, bundle.onnx)):
+    for file in filter(Path.is_file, (bundle.weights, bundle.onnx, bundle.int8_onnx)):
         shutil.copy(file, model / "models")
     shutil.copytree(bundle.root / "docs", folder / "docs")
 

@@ -6,8 +6,9 @@ from functools import lru_cache
 import numpy as np
 import shapely
 
-from stainseg_monai.analysis.analyzer import Analyzer, SlideAnalysis
+from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.apps.label.studies import OPEN_SLIDES, Study
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.geometry import Box, PixelSize

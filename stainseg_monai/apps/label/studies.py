@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import openslide
-
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.atomic import whole_file, write_bytes
@@ -19,7 +17,6 @@ from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.io.images import IMAGE_SUFFIXES, open_slide
 from stainseg_monai.io.listing import file_stem, files_in, list_images
 from stainseg_monai.io.slide import Slide
-from stainseg_monai.io.vendor_slide import VendorSlide
 
 UPLOAD_FORMAT = 1
 OPEN_SLIDES = 4
@@ -48,9 +45,7 @@ class Study:
     @classmethod
     def open(cls, name: str, path: Path) -> "Study":
         slide = open_slide(path)
-        return cls(
-            name, path, slide, _scanned_area(path, slide.bounds) if isinstance(slide, VendorSlide) else slide.bounds
-        )
+        return cls(name, path, slide, slide.scanned)
 
     @property
     def bounds(self) -> Box:
@@ -63,13 +58,6 @@ class Study:
 
 def moved(box: Box, x: int, y: int) -> Box:
     return Box(box.left + x, box.top + y, box.right + x, box.bottom + y)
-
-
-def _scanned_area(path: Path, bounds: Box) -> Box:
-    with openslide.OpenSlide(path) as slide:
-        defaults = {"x": 0, "y": 0, "width": bounds.width, "height": bounds.height}
-        x, y, width, height = (int(slide.properties.get(f"openslide.bounds-{key}", defaults[key])) for key in defaults)
-    return Box(x, y, x + width, y + height).clip(bounds)
 
 
 @lru_cache(OPEN_SLIDES)
