@@ -7,7 +7,7 @@ from stainseg_monai.errors import StainsegError
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Analyzer", "StainsegError", "__version__"]
 
 

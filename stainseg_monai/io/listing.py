@@ -40,7 +40,8 @@ def files_in(folder: Path, suffixes: Collection[str] | None = None) -> list[Path
 
 
 def _images_in(folder: Path) -> list[Path]:
-    images, others = [], []
+    images: list[Path] = []
+    others: list[Path] = []
     for file in files_in(folder):
         is_image = file.suffix.lower() in IMAGE_SUFFIXES or (
             file.is_file() and (looks_like_image(file) or is_dicom(file))

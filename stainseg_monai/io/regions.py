@@ -76,7 +76,7 @@ class _Masked(Region):
         colour, alpha = (values[..., :-1], values[..., -1] > 0) if values.shape[2] in (2, 4) else (values, True)
         # JPEG leaves specks in the black.
         is_lit = (colour > (colour.max() / 2 if path.suffix.lower() in (".jpg", ".jpeg") else 0)).any(axis=2)
-        self._inside = is_lit & alpha if is_lit.any() or np.all(alpha) else np.asarray(alpha)
+        self._inside: np.ndarray = np.asarray(is_lit & alpha if is_lit.any() or np.all(alpha) else alpha)
         self._scale = np.divide(self._inside.shape, slide.bounds.shape)
         if np.ptp(self._scale) > 0.01 * self._scale.max() + 2 / min(slide.bounds.shape):
             raise StainsegError(

@@ -21,7 +21,7 @@ def _logit(probability: float) -> float:
 
 
 @cache
-def _disc(radius: float) -> list[tuple[int, int]]:
+def _disc(radius: float) -> list[tuple[int, ...]]:
     """The steps that stay within `radius`, the longest first."""
     steps = product(range(-int(radius), int(radius) + 1), repeat=2)
     return sorted((step for step in steps if math.hypot(*step) <= radius), key=lambda step: -math.hypot(*step))

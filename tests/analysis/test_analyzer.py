@@ -2,6 +2,8 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -12,12 +14,12 @@ from hypothesis import strategies as st
 
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.analysis.runtimes import TorchRuntime
-from stainseg_monai.io.bundle import SHIPPED, Bundle
+from stainseg_monai.io.bundle import Bundle
 from stainseg_monai.io.images import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 
-@pytest.mark.parametrize("model", SHIPPED)
+@pytest.mark.parametrize("model", ["fast", "fast-research", "teacher", "student"])
 def test_shipped_models_find_the_nuclei(model, tissue):
     result = Analyzer(model)(tissue[0], mpp=0.25)
     assert segmentation_scores(result.labels, tissue[1])["aji"] > 0.65
@@ -125,3 +127,16 @@ def test_high_quality_gives_the_same_nuclei_whichever_way_up(tissue):
     assert segmentation_scores(upright, tissue[1][:256, :384])["aji"] > 0.65
     for turns in (1, 2):
         assert segmentation_scores(np.rot90(high(np.rot90(rgb, turns), 0.25).labels, -turns), upright)["pq"] > 0.995
+
+
+def test_tiles_that_wait_for_pytorch_run_as_one_batch_and_get_their_own_maps(tissue):
+    runtime, batches = TorchRuntime(Bundle.find("fast"), "cpu", exact=True), []
+    tiles = [tissue[0][top : top + 32, :width] for top in (0, 100, 200) for width in (32, 48)]
+    alone = [runtime(tile) for tile in tiles]
+    runtime._network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    with ThreadPoolExecutor(len(tiles)) as pool, runtime._lock:
+        together = pool.map(runtime, tiles)
+        while len(runtime._waiting) < len(tiles):
+            time.sleep(0.01)
+    assert all(np.allclose(*pair, atol=1e-4) for pair in zip(alone, together, strict=True))
+    assert batches == [3, 3]
