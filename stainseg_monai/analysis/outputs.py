@@ -79,9 +79,8 @@ def analyse_file(
 @contextmanager
 def reserved_results(job: Job, output_dir: Path) -> Iterator[Path]:
     """The job's folder, which no other run touches meanwhile."""
-    with ExitStack() as stack:
-        for folder in job.possible_folders(output_dir):
-            stack.enter_context(reserved_folder(folder, _OUR_FILES))
+    first, *others = job.possible_folders(output_dir)
+    with reserved_folder(first, _OUR_FILES, *others):
         yield job.folder(output_dir)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import imagecodecs
 import numpy as np
+import orjson
 
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.sinks import Sink
@@ -24,6 +25,11 @@ _BARS = 24
 def _data_url(rgb: np.ndarray) -> str:
     encoded = imagecodecs.jpeg8_encode(np.ascontiguousarray(rgb), level=88)
     return "data:image/jpeg;base64," + base64.b64encode(encoded).decode()
+
+
+def _svg_path(rings: list[np.ndarray]) -> str:
+    points = orjson.dumps(rings, option=orjson.OPT_SERIALIZE_NUMPY)
+    return points.replace(b"[[", b"M").translate(None, b"[]").replace(b",M", b"M").decode()
 
 
 def _scale_bar(width_um: float) -> dict[str, Any]:
@@ -123,7 +129,7 @@ class ReportSink(Sink):
             "count": close_up.count,
             "raw": _data_url(close_up.raw),
             "normalized": _data_url(close_up.normalized),
-            "path": "".join("M" + " ".join(map(str, ring.ravel().tolist())) for ring in close_up.rings),
+            "path": _svg_path(close_up.rings),
             "scale_bar": _scale_bar(close_up.box.width * self.analysis.pixel_size.x),
         }
 
@@ -138,4 +144,10 @@ class ReportSink(Sink):
 
     def _histogram(self) -> dict[str, Any]:
         bars = np.add.reduceat(self._areas, np.arange(_BARS + 1) * _BINS_PER_BAR)
-        return {"bars": bars.tolist(), "top": max(1, int(bars.max())), "step": _AREA_STEP * _BINS_PER_BAR}
+        top, step = max(1, int(bars.max())), _AREA_STEP * _BINS_PER_BAR
+        shapes = (
+            f'<path d="M{63 + 18 * place} 250h16v-{230 * count / top:.1f}h-16z">'
+            f"<title>{count} nuclei from {place * step:g} µm²</title></path>"
+            for place, count in enumerate(bars.tolist())
+        )
+        return {"bars": "".join(shapes), "top": top, "step": step, "last": _BARS}

@@ -69,10 +69,11 @@ def remove_partial_files(path: Path) -> None:
 
 
 @contextmanager
-def reserved_folder(path: Path, replaces: frozenset[str]) -> Iterator[None]:
-    """Lock `path`, and put right what a killed `whole_folder` left."""
+def reserved_folder(path: Path, replaces: frozenset[str], *others: Path) -> Iterator[None]:
+    """Lock `path`, and put right what a killed `whole_folder` left of it, and of `others` that its lock guards."""
     with locked(path):
-        _settle(path, replaces)
+        for folder in (path, *others):
+            _settle(folder, replaces)
         yield
 
 

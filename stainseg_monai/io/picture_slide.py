@@ -49,7 +49,9 @@ class PictureSlide(Slide):
             # Not a PNG's own method, which decodes every pixel to look for tags behind them.
             self._orientation = Image.Image.getexif(stored).get(ExifTags.Base.Orientation, 1)
             order: slice = slice(None, None, -1 if self._orientation in (5, 6, 7, 8) else 1)
-            width, height = stored.size if stored.format == "TIFF" else tuple(stored.size)[order]  # Pillow turns a TIFF's
+            width, height = (
+                stored.size if stored.format == "TIFF" else tuple(stored.size)[order]
+            )  # Pillow turns a TIFF's
             dpi, profile = stored.info.get("dpi"), stored.info.get("icc_profile")
             self._cmyk_profile = profile if stored.mode == "CMYK" else None
         size = PixelSize(*(25400 / float(dots) for dots in dpi[order])) if dpi and min(dpi) > 0 else None

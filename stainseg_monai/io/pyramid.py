@@ -31,23 +31,25 @@ class TilePyramid(ABC):
     A file holds its tiles in order, so finished tiles wait, compressed, in a nameless file beside it.
     """
 
-    def __init__(self, path: Path, bounds: Box, colour: bool) -> None:
-        self._path, self._colour = path, colour
+    def __init__(self, path: Path, bounds: Box, colour: bool, tile: int = TILE) -> None:
+        self._path, self._colour, self._tile = path, colour, tile
         self._samples: tuple[int, ...] = (3,) if colour else ()
         self._dtype = np.dtype(np.uint8 if colour else np.uint32)
         self._levels = [bounds]
-        while max(self._levels[-1].shape) > TILE:
+        while max(self._levels[-1].shape) > self._tile:
             height, width = (-(-side // FACTOR) for side in self._levels[-1].shape)
             self._levels.append(Box(0, 0, width, height))
         # For each tile, where its bytes start in the spool and how many there are.
-        self._places = [np.zeros((*(-(-side // TILE) for side in level.shape), 2), np.int64) for level in self._levels]
+        self._places = [
+            np.zeros((*(-(-side // self._tile) for side in level.shape), 2), np.int64) for level in self._levels
+        ]
         self._unfinished: dict[tuple[int, Box], tuple[np.ndarray, int]] = {}
         self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._lock = threading.Lock()
         self._checksum = 0  # of all tiles, in any order
 
     def write(self, box: Box, pixels: np.ndarray, level: int = 0) -> None:
-        for cell in box.cells(TILE, TILE):
+        for cell in box.cells(self._tile, self._tile):
             tile, part = cell.clip(self._levels[level]), cell.clip(box)
             piece = pixels[part.within(box)]
             whole = piece if part == tile else self._gather(level, tile, part, piece)
@@ -76,14 +78,14 @@ class TilePyramid(ABC):
             return None
 
     def _store(self, level: int, tile: Box, pixels: np.ndarray) -> None:
-        if tile.shape != (TILE, TILE):
-            margins = [(0, TILE - tile.height), (0, TILE - tile.width), (0, 0)]
+        if tile.shape != (self._tile, self._tile):
+            margins = [(0, self._tile - tile.height), (0, self._tile - tile.width), (0, 0)]
             pixels = np.pad(pixels, margins[: pixels.ndim], mode="edge")
         pixels = np.ascontiguousarray(pixels)
         encoded = self._encode(pixels)
         checksum = zlib.crc32(encoded, zlib.crc32(f"{level}{tile}".encode()))
         with self._lock:
-            self._places[level][tile.top // TILE, tile.left // TILE] = self._spool.tell(), len(encoded)
+            self._places[level][tile.top // self._tile, tile.left // self._tile] = self._spool.tell(), len(encoded)
             self._spool.write(encoded)
             self._checksum += checksum
         if level + 1 < len(self._levels):
@@ -113,7 +115,7 @@ class TilePyramid(ABC):
 
 class PyramidWriter(TilePyramid):
     def __init__(self, path: Path, bounds: Box, pixel_size: PixelSize, colour: bool, lossy: bool = False) -> None:
-        super().__init__(path, bounds, colour)
+        super().__init__(path, bounds, colour, min(TILE, max(bounds.snap(16, 16).shape)))
         self._pixel_size, self._lossy = pixel_size, lossy
 
     def _encode(self, pixels: np.ndarray) -> bytes:
@@ -138,7 +140,7 @@ class PyramidWriter(TilePyramid):
                     self._spooled(level),
                     shape=(*bounds.shape, *self._samples),
                     dtype=self._dtype,
-                    tile=(TILE, TILE),
+                    tile=(self._tile, self._tile),
                     photometric="rgb" if self._colour else "minisblack",
                     compression="jpeg" if self._lossy else "zlib",
                     predictor=self._colour and not self._lossy,
