@@ -18,6 +18,7 @@ from stainseg_monai.nuclei.grid import CELL
 from stainseg_monai.nuclei.targets import OFFSET_X, OFFSET_Y
 
 _BATCH_PIXELS = 6_000_000
+_OPENING = threading.Lock()  # for the import and the first call, should several analyzers start at once
 
 
 class Runtime(Protocol):
@@ -29,7 +30,8 @@ class Runtime(Protocol):
 def open_runtime(bundle: Bundle, device: str, exact: bool, workers: int) -> Runtime:
     """`exact` keeps float32 where a shorter format would be faster."""
     if device == "cpu" or (device == "auto" and not _has_cuda()):
-        return OpenVinoRuntime(bundle, exact, workers)
+        with _OPENING:
+            return OpenVinoRuntime(bundle, exact, workers)
     return TorchRuntime(bundle, device, exact)
 
 

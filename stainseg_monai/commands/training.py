@@ -136,7 +136,7 @@ def train_mil(
         normalizers: any that run takes, with commas between, to test beside none; by default the three classical ones.
         positive: the positive label, if its name does not tell.
         mpp: µm per pixel, if the files record none or a wrong one.
-        minutes: a limit on the time up to the end of training.
+        minutes: a limit on the time of training; computing features and testing come on top.
         seed: a whole number that sets the starting weights and the order of bags.
         config: a YAML overlay on the bundle's train.yaml.
         device: auto, cpu, cuda, or a numbered CUDA device.

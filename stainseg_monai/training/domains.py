@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch.utils.data import Dataset
 
 from stainseg_monai.errors import StainsegError
@@ -65,15 +64,12 @@ class Domain:
     def crops_by_class(self) -> list[np.ndarray]:
         """For each class, rows of (patch, top, left)."""
         measure, side = GradientDensity(self._edge_threshold or self._own_threshold()), self.crop_size
-        places, classes = [], []
+        rows, stride = [], side // _STEPS_PER_SIDE
         for index, patch in enumerate(self.patches):
-            tops, lefts = (range(0, length - side + 1, side // _STEPS_PER_SIDE) for length in patch.shape[:2])
-            image = torch.from_numpy(to_channels(patch))
-            for top in tops:
-                places += [(index, top, left) for left in lefts]
-                crops = torch.stack([image[:, top : top + side, left : left + side] for left in lefts])
-                classes += density_class(measure(crops)).tolist()
-        return [np.array(places)[np.equal(classes, kind)] for kind in range(len(DENSITY_CLASSES))]
+            classes = density_class(measure.of_windows(to_channels(patch), side, stride)).numpy()
+            rows.append(np.stack([classes, np.full_like(classes, index), *stride * np.indices(classes.shape)], axis=-1))
+        table = np.concatenate([block.reshape(-1, 4) for block in rows])
+        return [table[table[:, 0] == kind, 1:] for kind in range(len(DENSITY_CLASSES))]
 
     def _resampled(self, field: Field) -> np.ndarray:
         return ModelGrid.over(field["pixel_size"], self.model_mpp).to_model(field["image"])

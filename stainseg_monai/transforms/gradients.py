@@ -50,6 +50,13 @@ class GradientDensity(Transform):
     def __call__(self, img: Any) -> torch.Tensor:
         return (edge_strength(img) > self.threshold).float().mean(dim=(-2, -1))
 
+    def of_windows(self, img: Any, side: int, stride: int) -> torch.Tensor:
+        """The share in each square window of one image, by row and column."""
+        edges = (edge_strength(img) > self.threshold).float()
+        return functional.avg_pool2d(
+            functional.avg_pool2d(edges[None], (side, 1), (stride, 1)), (1, side), (1, stride)
+        )[0]
+
 
 class SobelChannelsd(MapTransform):
     def __init__(self, keys: KeysCollection = "image", gain: float = 1.0) -> None:

@@ -74,6 +74,13 @@ def test_density_classes_turn_at_a_tenth_and_a_half(tissue):
     assert item["image_density_class"] == 2
 
 
+def test_each_window_gets_its_own_density(tissue):
+    image, measure = to_channels(tissue[0][:200, :300]), GradientDensity(0.01)
+    by_window = measure.of_windows(image, 64, 16)
+    assert by_window.shape == (9, 15)
+    assert by_window[2, 11] == pytest.approx(measure(image[:, 32:96, 176:240]), abs=0.02)
+
+
 def test_a_crop_meets_only_crops_of_its_own_class(tmp_path):
     source = striped(tmp_path, "source", [0] * 12 + [0.3] * 4 + [1] * 4)
     target = striped(tmp_path, "target", [0] * 4 + [0.3] * 4 + [1] * 12)

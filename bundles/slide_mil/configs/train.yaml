@@ -7,7 +7,7 @@ test_centre: null          # and the other
 positive: null             # the positive label, if its name does not tell
 normalizers: reinhard,macenko,vahadane   # any that `stainseg run` takes; `none` is always tested
 mpp: null                  # for images whose file or manifest row gives none
-minutes: null              # a limit on the time up to the end of training
+minutes: null              # a limit on the time of training; computing features and testing come on top
 cache_dir: $str(@output_dir) + '/training/features'
 resnet: timm/resnet18.a1_in1k   # a name on the Hugging Face hub, or a .safetensors file
 patch_mpp: null            # if null, the training centre's own, but no finer than 0.5
