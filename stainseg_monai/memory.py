@@ -1,4 +1,4 @@
-"""A setting of the C allocator that speeds up training and whole slides on a CPU."""
+"""A setting of the C allocator that speeds up training and analysis on a CPU."""
 
 import ctypes
 import platform

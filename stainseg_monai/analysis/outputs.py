@@ -32,7 +32,6 @@ from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.atomic import reserved_folder, whole_folder
 from stainseg_monai.io.images import open_slide
 from stainseg_monai.io.regions import read_region
-from stainseg_monai.memory import keep_freed_memory
 
 RESULT_FORMAT = 1
 SINKS: dict[str, type[Sink]] = {
@@ -129,7 +128,6 @@ def stream(analysis: SlideAnalysis, sinks: list[Sink], progress_label: str | Non
         for sink in sinks:
             sink.add_unordered(tile)
 
-    keep_freed_memory()
     everywhere = any(sink.needs_every_tile for sink in sinks)
     planned = [tile for tile in analysis.tiles if everywhere or analysis.is_searched(tile)]
     count, tissue_mm2 = 0, 0.0

@@ -97,7 +97,7 @@ class OpenVinoRuntime:
         steps.input().model().set_layout(ov.Layout("NCHW"))
         steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
         has_bfloat = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        precision = "bf16" if has_bfloat and not exact else "f32"
+        precision = "bf16" if has_bfloat and not (exact or in_integers) else "f32"
         settings = {
             "INFERENCE_PRECISION_HINT": precision,
             "NUM_STREAMS": workers,

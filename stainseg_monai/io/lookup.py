@@ -56,7 +56,6 @@ class ColourTable:
         planes = [cv2.warpAffine(plane, stretch, (_LEVELS, _LEVELS), flags=flags) for plane in grid]
         table = np.empty((_LEVELS, 256, 256, 4), np.uint8)
         for blue, (node, share) in enumerate(zip(below, shares, strict=True)):
-            table[blue, :_LEVELS, :_LEVELS] = cv2.addWeighted(
-                planes[node], 1 - share, planes[node + 1], share, 0, dtype=cv2.CV_8U
-            )
+            place = table[blue, :_LEVELS, :_LEVELS]
+            cv2.addWeighted(planes[node], 1 - share, planes[node + 1], share, 0, dst=place, dtype=cv2.CV_8U)
         return table.reshape(-1).view(np.uint32)

@@ -28,6 +28,11 @@ class ModelGrid(NamedTuple):
         """Resample pixels that start on a cell's corner, mirroring the far edges to fill the last cells."""
         height, width = rgb.shape[:2]
         padded = Box(0, 0, width, height).snap(self.x, self.y)
+        if self == (2 * CELL, 2 * CELL) and not (
+            height % 2 or width % 2
+        ):  # the same pixels, for a quarter of the copying
+            half = cv2.resize(rgb, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+            return ModelGrid(CELL, CELL).to_model(half)
         if padded.shape != (height, width):
             rgb = cv2.copyMakeBorder(rgb, 0, padded.height - height, 0, padded.width - width, cv2.BORDER_REFLECT)
         if self == (CELL, CELL):

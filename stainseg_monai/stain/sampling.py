@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -59,9 +60,10 @@ class ColourSample:
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray) -> "ColourSample":
-        clean = pixels[~may_be_ink(pixels)]
+        clean = pixels.compress(~may_be_ink(pixels), axis=0)
         is_stained = is_hematoxylin_or_eosin(clean)
-        stained, others = clean[is_stained & clean.all(axis=1)], clean[~is_tissue(clean)]
+        is_unclipped = (clean[:, 0] > 0) & (clean[:, 1] > 0) & (clean[:, 2] > 0)
+        stained, others = clean.compress(is_stained & is_unclipped, axis=0), clean.compress(~is_tissue(clean), axis=0)
         # Glass is brighter than tissue; dust is not.
         clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
         glass = np.percentile(clear, 75, axis=0) if len(clear) > 0.005 * len(pixels) else WHITE
@@ -90,7 +92,12 @@ class ColourSample:
 
 def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
     flat = pixels.reshape(-1, 3)
-    return flat if len(flat) <= count else flat[np.sort(np.random.default_rng(0).integers(len(flat), size=count))]
+    return flat if len(flat) <= count else flat.take(_chosen(len(flat), count), axis=0)
+
+
+@lru_cache(8)
+def _chosen(total: int, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).integers(total, size=count))
 
 
 def _clear_of_ink(rgb: np.ndarray, count: int) -> np.ndarray:
