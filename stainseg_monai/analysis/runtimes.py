@@ -14,6 +14,7 @@ import numpy as np
 
 from stainseg_monai.errors import StainsegError
 from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.memory import keep_freed_memory
 from stainseg_monai.nuclei.grid import CELL
 from stainseg_monai.nuclei.targets import OFFSET_X, OFFSET_Y
 
@@ -29,6 +30,8 @@ class Runtime(Protocol):
 
 def open_runtime(bundle: Bundle, device: str, exact: bool, workers: int) -> Runtime:
     """`exact` keeps float32 where a shorter format would be faster."""
+    keep_freed_memory()
+    cv2.setNumThreads(1)  # tiles already run in parallel, and OpenCV's own threads mostly spin
     if device == "cpu" or (device == "auto" and not _has_cuda()):
         with _OPENING:
             return OpenVinoRuntime(bundle, exact, workers)

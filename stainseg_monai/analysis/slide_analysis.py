@@ -10,7 +10,6 @@ from stainseg_monai.analysis.results import Cover, TileResult
 from stainseg_monai.analysis.tiling import Tile, map_in_order, plan_tiles, with_halo
 from stainseg_monai.io.geometry import Box, PixelSize
 from stainseg_monai.io.slide import Slide
-from stainseg_monai.memory import keep_freed_memory
 from stainseg_monai.nuclei.grid import CELL, ModelGrid
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.density import to_density
@@ -32,7 +31,6 @@ class SlideAnalysis:
     def __init__(
         self, analyzer: "Analyzer", slide: Slide, pixel_size: PixelSize, sample: ColourSample, region: "Region | None"
     ) -> None:
-        keep_freed_memory()
         self.region = region
         self.analyzer, self.slide, self.pixel_size, self.sample = analyzer, slide, pixel_size, sample
         self.grid = ModelGrid.over(pixel_size, analyzer.bundle.settings["mpp"])
