@@ -54,8 +54,8 @@ class ColourTable:
         stretch = np.array([[position[1], 0, 0], [0, position[1], 0]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         planes = [cv2.warpAffine(plane, stretch, (_LEVELS, _LEVELS), flags=flags) for plane in grid]
-        table = np.empty((_LEVELS, 256, 256, 4), np.uint8)
+        table = np.empty((_LEVELS, 256, 256), np.uint32)
         for blue, (node, share) in enumerate(zip(below, shares, strict=True)):
-            place = table[blue, :_LEVELS, :_LEVELS]
-            cv2.addWeighted(planes[node], 1 - share, planes[node + 1], share, 0, dst=place, dtype=cv2.CV_8U)
-        return table.reshape(-1).view(np.uint32)
+            blend = cv2.addWeighted(planes[node], 1 - share, planes[node + 1], share, 0, dtype=cv2.CV_8U)
+            table[blue, :_LEVELS, :_LEVELS] = blend.view(np.uint32)[..., 0]
+        return table.reshape(-1)

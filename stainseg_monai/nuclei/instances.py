@@ -10,7 +10,9 @@ from stainseg_monai.io.geometry import Box
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` for each pair, joined end to end."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    joined = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    joined += np.arange(len(joined))
+    return joined
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Nuclei:
     def paint(self, canvas: np.ndarray, box: Box, first_id: int = 1) -> None:
         """Write consecutive ids into the contiguous `canvas`, which covers `box`."""
         # Long runs go first, so that a nucleus enclosed by another stays visible.
-        nucleus, y, x, length = self.runs[np.argsort(~self.runs[:, 3].astype(np.uint16), kind="stable")].T
+        nucleus, y, x, length = self.runs.T.take(np.argsort(~self.runs[:, 3].astype(np.uint16), kind="stable"), axis=1)
         left, right = np.maximum(x, box.left), np.minimum(x + length, box.right)
         length = np.where((y >= box.top) & (y < box.bottom), np.maximum(right - left, 0), 0)
         pixels = ranges((y - box.top) * box.width + left - box.left, length)

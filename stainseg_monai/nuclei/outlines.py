@@ -45,10 +45,10 @@ def trace(bordered: np.ndarray, min_pixels: float = 0) -> tuple[Nuclei, np.ndarr
     turn_before = np.empty_like(turn)
     turn_before[successor] = turn
     is_corner = (turn + turn_before)[edges] != 0
-    corners = edges[is_corner]
+    corners = edges.compress(is_corner)
     y, x = np.divmod(pixel[corners], width)
-    vertices = np.stack([x - 1, y - 1], axis=1) + _MIDPOINT[side[corners]]
-    ring_sizes = np.bincount(nucleus[is_corner], minlength=len(kept))
+    vertices = np.stack([x - 1, y - 1], axis=1) + _MIDPOINT.take(side[corners], axis=0)
+    ring_sizes = np.bincount(nucleus.compress(is_corner), minlength=len(kept))
     runs = _runs(nucleus, pixel[edges], side[edges], bordered.shape)
     return Nuclei(vertices, ring_sizes, runs, np.ones(len(kept))), ids.astype(np.intp)
 
@@ -57,15 +57,18 @@ def _edges(flat: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.nda
     """Each edge's pixel, side and successor, and the turn towards that successor: 1 right, 0 none, -1 left."""
     above = np.flatnonzero(flat[:-width] != flat[width:])
     before = np.flatnonzero(flat[:-1] != flat[1:])
-    by_side = [pixels[flat[pixels] > 0] for pixels in (above + width, before, above, before + 1)]
+    by_side = [pixels.compress(flat.take(pixels) > 0) for pixels in (above + width, before, above, before + 1)]
     pixel = np.concatenate(by_side)
-    side = np.repeat(np.arange(4), [len(pixels) for pixels in by_side])
+    counts = [len(pixels) for pixels in by_side]
+    side = np.repeat(np.arange(4), counts)
 
-    ahead = pixel + np.array([1, width, -1, -width])[side]
-    diagonal = ahead + np.array([-width, 1, width, -1])[side]
-    own = flat[pixel]
-    turn = np.where(flat[ahead] != own, 1, np.where(flat[diagonal] == own, -1, 0))
-    next_pixel = np.where(turn == 1, pixel, np.where(turn == 0, ahead, diagonal))
+    # By arithmetic, as a choice for each edge would defeat the processor's branch prediction.
+    forward, outward = np.repeat([1, width, -1, -width], counts), np.repeat([-width, 1, width, -1], counts)
+    own, ahead = flat.take(pixel), pixel + forward
+    goes_on = flat.take(ahead) == own
+    turns_left = goes_on & (flat.take(ahead + outward) == own)
+    turn = 1 - goes_on.view(np.int8) - turns_left.view(np.int8)
+    next_pixel = pixel + forward * goes_on + outward * turns_left
     # Successors are a permutation of the sorted edges, so an edge's rank among them is its successor's index.
     successor = np.empty_like(pixel)
     successor[np.argsort(((side + turn) & 3) * len(flat) + next_pixel, kind="stable")] = np.arange(len(pixel))
@@ -77,17 +80,17 @@ def _rings(successor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     best = np.arange(len(successor), dtype=np.int64) << 32  # the edge in the high half, the steps in the low
     jump, reach = successor, 1
     while True:
-        further = best[jump] + reach
+        further = best.take(jump) + reach
         if not (further < best).any():
             return best >> 32, best & 0xFFFFFFFF
         np.minimum(best, further, out=best)
-        jump, reach = jump[jump], reach * 2
+        jump, reach = jump.take(jump), reach * 2
 
 
 def _runs(nucleus: np.ndarray, pixel: np.ndarray, side: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     size = shape[0] * shape[1]
     key = nucleus * size + pixel
-    first, last = np.sort(key[side == _LEFT]), np.sort(key[side == _RIGHT])
+    first, last = np.sort(key.compress(side == _LEFT)), np.sort(key.compress(side == _RIGHT))
     owner, start = np.divmod(first, size)
     y, x = np.divmod(start, shape[1])
     return np.stack([owner, y - 1, x - 1, last - first + 1], axis=1)

@@ -66,9 +66,11 @@ class Reference:
         if sample.is_blank:
             return None
         source = sample.described(method)
-        colours = lattice()
-        density = to_density(colours, sample.glass)
-        moved = from_density(METHODS[method].transfer(density, source, self.descriptions[method]), sample.glass)
+        # Channel by channel in memory, which NumPy works through much faster than rows of three.
+        colours, glass = np.asfortranarray(lattice(), np.float32), sample.glass.astype(np.float32)
+        density = to_density(colours, glass)
+        moved = METHODS[method].transfer(density, source, self.descriptions[method])
+        moved = from_density(np.asfortranarray(moved, np.float32), glass)
         darkest = np.maximum(np.maximum(density[:, 0], density[:, 1]), density[:, 2])
         weight = away_from_glass(darkest)[:, None]
         return ColourMap(colours + weight * (moved.clip(0, 255) - colours))

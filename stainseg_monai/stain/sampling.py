@@ -35,7 +35,9 @@ class ColourSample:
 
     def described(self, method: str) -> Description:
         if method not in self._descriptions:
-            self._descriptions[method] = METHODS[method].describe(to_density(self.stained, self.glass))
+            self._descriptions[method] = METHODS[method].describe(
+                to_density(np.asfortranarray(self.stained), self.glass)
+            )
         return self._descriptions[method]
 
     @property
