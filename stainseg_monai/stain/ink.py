@@ -5,7 +5,7 @@ import numpy as np
 
 from stainseg_monai.nuclei.grid import CELL
 
-_SOLID, _STEP = 0.9, 8
+_SOLID, _BARE, _STEP = 0.9, 0.1, 8
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -41,14 +41,19 @@ def beside_strokes(rgb: np.ndarray) -> np.ndarray | None:
 
 
 class Ink:
-    """The ink on pixels of the network's grid. `share` is how much of each cell `may_be_ink`."""
+    """The ink on pixels of the network's grid. `share` is how much of each cell `may_be_ink`.
 
-    def __init__(self, model_rgb: np.ndarray, share: np.ndarray) -> None:
-        self._rgb = model_rgb
+    `tissue_share` is how much of it has the colours of tissue.
+    """
+
+    def __init__(self, model_rgb: np.ndarray, share: np.ndarray, tissue_share: np.ndarray) -> None:
+        self._rgb, self._is_glass = model_rgb, cv2.blur(tissue_share, (3, 3)) < _BARE
         # Three cells, or 24 µm, are wider than any nucleus. The last step takes in the stroke's rim.
         solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, _NEIGHBOURS)
         self.cells = (cv2.dilate(solid, _NEIGHBOURS) > 0) & (share > 0)
 
     def at(self, y: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """Whether each pixel is in a stroke, or in a thinner line of a colour that no nucleus has."""
-        return self.cells[y // CELL, x // CELL] | _is_surely_ink(self._rgb[y, x])
+        """Whether each pixel is in a stroke, in a thinner line of a colour that no nucleus has, or dust on glass."""
+        cells, (red, green, blue, _) = (y // CELL, x // CELL), _channels(self._rgb[y, x])
+        is_dust = self._is_glass[cells] & (np.minimum(red, blue) < green + 8)
+        return self.cells[cells] | _is_surely_ink(self._rgb[y, x]) | is_dust

@@ -48,8 +48,9 @@ def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
 
 def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, Ink]:
     """A flag for each cell with tissue that no ink hides, and the ink."""
-    ink = Ink(model_rgb, _share(model_rgb, may_be_ink))
-    return has_tissue(tissue_share(model_rgb)) & ~ink.cells, ink
+    share = tissue_share(model_rgb)
+    ink = Ink(model_rgb, _share(model_rgb, may_be_ink), share)
+    return has_tissue(share) & ~ink.cells, ink
 
 
 def has_tissue(share: np.ndarray) -> np.ndarray:
