@@ -12,9 +12,9 @@ from common import ROOT, WORK, print_table, stainseg
 from few_label_data import in_fixed_order, monuseg_pair
 
 from stainseg_monai import Analyzer
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.images import read_image
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.annotations.labels import read_labels
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
 

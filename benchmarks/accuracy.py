@@ -5,8 +5,8 @@ import sys
 from common import DATA, print_table
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.evaluation import score_model
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
+from stainseg_monai.workflows.evaluation import score_model
 
 VARIANTS = {"": {}, ", precision `f32`": {"precision": "f32"}, ", quality `high`": {"quality": "high"}}
 

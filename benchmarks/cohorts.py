@@ -17,7 +17,7 @@ from mosaics import MPP, build_slide
 from PIL import Image
 
 from stainseg_monai import Analyzer
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 
 RUN = [sys.executable, "-m", "stainseg_monai", "run", "--device", "cpu"]
 

@@ -14,8 +14,8 @@ import torch
 from common import DATA, print_table
 from peers import torch_packages
 
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.images import read_image
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
 

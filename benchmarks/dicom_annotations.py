@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 from stainseg_monai import Analyzer
-from stainseg_monai.io.atomic import whole_file
+from stainseg_monai.core.atomic import whole_file
 from stainseg_monai.io.dicom.annotations import AnnotationWriter
 from stainseg_monai.io.dicom.derivation import Derivation
-from stainseg_monai.io.images import open_slide
+from stainseg_monai.io.slides.opening import open_slide
 
 NUCLEI = 1_000_000
 COLUMNS = 20

@@ -9,14 +9,14 @@ from common import DATA, WORK
 from peers import on_one_thread, stardist_python
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.evaluation import score_masks, score_model
+from stainseg_monai.workflows.evaluation import score_masks, score_model
 
 MINUTES = 8
 MONUSEG, FOLDER = DATA / "nuclei" / "monuseg", WORK / "equal_time"
 
 
 def stardist_scores() -> dict[str, float]:
-    from stainseg_monai.training.splits import LabelledFields
+    from stainseg_monai.training.data.splits import LabelledFields
 
     output = FOLDER / "stardist"
     if not (FOLDER / "stardist.json").exists():

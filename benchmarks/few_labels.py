@@ -10,8 +10,8 @@ from common import DATA, print_table, stainseg
 from few_label_data import monuseg_pair
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.evaluation import score_model
 from stainseg_monai.io.manifest import read_manifest
+from stainseg_monai.workflows.evaluation import score_model
 
 MINUTES = 12
 

@@ -21,7 +21,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.nuclei.outlines import trace
 
 _BOUNDARY = "170141183460469231731687303715884105727"

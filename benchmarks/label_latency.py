@@ -20,8 +20,8 @@ from common import print_table, stainseg
 from few_label_data import in_fixed_order
 from label_client import as_set, centred_in, read_outlines, running_server
 
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.images import read_image
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.slides.opening import read_image
 
 SIDE, CLIENTS, REQUESTS_EACH = 2000, 8, 2
 

@@ -19,10 +19,10 @@ from label_client import outlines_of, submitted_xml
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.tuning import train_round
 from stainseg_monai.apps.label.workspace import Workspace
-from stainseg_monai.io.atomic import write_bytes
-from stainseg_monai.io.images import read_image
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.core.atomic import write_bytes
+from stainseg_monai.io.annotations.labels import read_labels
 from stainseg_monai.io.manifest import Entry
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 FOLDER = WORK / "label_strategies"

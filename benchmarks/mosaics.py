@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from common import DATA, WORK
 
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 
 MPP, SLIDE_SIDE = 0.25, 20480
 TILES = sorted((DATA / "nuclei/monuseg/test/images").iterdir())

@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 from common import DATA, print_table
 
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.images import read_image
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.annotations.labels import read_labels
 from stainseg_monai.io.listing import list_labelled
-from stainseg_monai.io.slide import ArraySlide
+from stainseg_monai.io.slides.opening import read_image
+from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.stain.methods import METHODS
 from stainseg_monai.stain.reference import Reference

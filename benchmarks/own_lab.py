@@ -9,7 +9,7 @@ from common import DATA, WORK, print_table, stainseg
 from few_label_data import in_fixed_order, write_lab
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.evaluation import score_model
+from stainseg_monai.workflows.evaluation import score_model
 
 
 def main() -> None:

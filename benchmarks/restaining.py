@@ -11,7 +11,7 @@ from common import DATA, WORK, print_table, stainseg
 from normalizers import cases, normalized
 
 from stainseg_monai import Analyzer
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.stain.reference import Reference
 

@@ -15,8 +15,8 @@ from mosaics import MPP, SLIDE_SIDE, TILES, build_slide
 from peers import on_one_thread, seconds_a_tile
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.evaluation import score_model
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
+from stainseg_monai.workflows.evaluation import score_model
 
 TILE_MM2 = MPP**2
 ANALYZERS = {

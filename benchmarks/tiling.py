@@ -4,7 +4,7 @@ import numpy as np
 from common import DATA, print_table
 
 from stainseg_monai import Analyzer
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 

@@ -7,8 +7,7 @@ from common import DATA, WORK, print_table
 from gans import OVERLAYS, SEEDS, trained
 
 from stainseg_monai import Analyzer
-from stainseg_monai.analysis.export import bake_generator
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.metrics.structure import structure_scores
@@ -16,6 +15,7 @@ from stainseg_monai.stain.colour_map import ColourMap
 from stainseg_monai.stain.methods import METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.workflows.baking import bake_generator
 
 MINUTES, MPP = 1.5, 0.25
 MITOS, FOLDER = DATA / "stain" / "mitos", WORK / "two_scanners"

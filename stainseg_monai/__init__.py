@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer

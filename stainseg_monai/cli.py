@@ -13,11 +13,13 @@ from typing import Any
 import fire
 
 from stainseg_monai import __version__
-from stainseg_monai.commands.analysing import attention, demo, evaluate, export, run, styles
+from stainseg_monai.commands.evaluating import evaluate
 from stainseg_monai.commands.options import STARTED
+from stainseg_monai.commands.running import run
 from stainseg_monai.commands.serving import label
+from stainseg_monai.commands.tools import attention, demo, export, styles
 from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command, train_hdgan, train_mil
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 COMMANDS: dict[str, Any] = {
     "run": run,

@@ -19,8 +19,8 @@ from onnx.reference import ReferenceEvaluator
 
 from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.images import read_image
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.networks.loading import load_network
 

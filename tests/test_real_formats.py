@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from stainseg_monai import StainsegError
-from stainseg_monai.analysis.outputs import analyse_file
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.regions import read_region
-from stainseg_monai.io.slide import ArraySlide
+from stainseg_monai.analysis.outputs.writing import analyse_file
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.annotations.regions import read_region
+from stainseg_monai.io.slides.slide import ArraySlide
 
 # The pixel size to state, or None for the file's; the range of the count of nuclei; whether it is H&E; whether inked.
 RESULTS = {

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stainseg_monai.analysis.results import Result
-from stainseg_monai.analysis.runtimes import EveryWayRound, Runtime, open_runtime
+from stainseg_monai.analysis.runtimes.opening import EveryWayRound, Runtime, open_runtime
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.analysis.tiling import MAX_TILE, MIN_TILE, default_workers
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import SHIPPED, Bundle
-from stainseg_monai.io.geometry import PixelSize
-from stainseg_monai.io.slide import ArraySlide, Slide
+from stainseg_monai.core.bundle import SHIPPED, Bundle
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.io.slides.slide import ArraySlide, Slide
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.stain.colour_map import ColourMap
 from stainseg_monai.stain.methods import DEFAULT_METHOD, METHODS
@@ -22,7 +22,7 @@ from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
 
 if TYPE_CHECKING:
-    from stainseg_monai.io.regions import Region
+    from stainseg_monai.io.annotations.regions import Region
 
 
 class Analyzer:

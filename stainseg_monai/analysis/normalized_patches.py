@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.io.geometry import PixelSize
-from stainseg_monai.io.images import open_slide
+from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.io.manifest import Entry
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.sampling import ColourSample
 

@@ -5,12 +5,12 @@ from functools import cache
 import cv2
 import numpy as np
 
-from stainseg_monai.analysis.runtimes import Runtime
+from stainseg_monai.analysis.runtimes.opening import Runtime
 from stainseg_monai.analysis.tiling import with_halo
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.slide import Slide
-from stainseg_monai.nuclei.grid import CELL, ModelGrid
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import CELL, ModelGrid
+from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.density import to_density
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.tissue import away_from_glass, has_tissue, tissue_share

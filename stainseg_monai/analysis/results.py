@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.measurements import Table, measure_shapes
 

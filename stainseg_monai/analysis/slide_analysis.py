@@ -8,9 +8,9 @@ import numpy as np
 from stainseg_monai.analysis.restaining import Restainer, restained_tissue
 from stainseg_monai.analysis.results import Cover, TileResult
 from stainseg_monai.analysis.tiling import Tile, map_in_order, plan_tiles, with_halo
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.slide import Slide
-from stainseg_monai.nuclei.grid import CELL, ModelGrid
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import CELL, ModelGrid
+from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.density import to_density
 from stainseg_monai.stain.methods import METHODS
@@ -19,7 +19,7 @@ from stainseg_monai.stain.tissue import tissue_and_ink
 
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer
-    from stainseg_monai.io.regions import Region
+    from stainseg_monai.io.annotations.regions import Region
 
 
 class SlideAnalysis:

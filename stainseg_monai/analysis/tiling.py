@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.nuclei.grid import CELL, ModelGrid
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.core.grid import CELL, ModelGrid
 
 HALO_CELLS = 3  # 24 µm at 0.5 µm/px: the far end of a large nucleus, and the network's view beyond it
 MIN_TILE, MAX_TILE = 64, 8192

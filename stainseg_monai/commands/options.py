@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 Number = TypeVar("Number", int, float)
 STARTED: ContextVar[float] = ContextVar("started")  # so that --minutes counts the imports too

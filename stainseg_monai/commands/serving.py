@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from stainseg_monai.commands.options import number
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 
 def label(

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from stainseg_monai.commands.options import number, optional_path, seconds_since_start
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 
 def _train(bundle: str, config: str | None, init: str | None, given: dict[str, Any]) -> Any:
     """Options that were given win over the overlay."""
-    from stainseg_monai.io.bundle import SHIPPED
+    from stainseg_monai.core.bundle import SHIPPED
     from stainseg_monai.training.launch import read_overlay, train_bundle
 
     settings = read_overlay(Path(config)) if config else {}
@@ -141,7 +141,7 @@ def train_mil(
         config: a YAML overlay on the bundle's train.yaml.
         device: auto, cpu, cuda, or a numbered CUDA device.
     """
-    from stainseg_monai.io.bags import CentreSplit
+    from stainseg_monai.mil.bags import CentreSplit
 
     texts = {"train_centre": train_centre, "test_centre": test_centre, "positive": positive, "normalizers": normalizers}
     given = {
@@ -191,7 +191,7 @@ def train_3sgan(
     numbers = number(float, "mpp", mpp), number(float, "minutes", minutes)
     list_labelled(labelled)  # these fail before the slow imports
     list_images(unlabelled)
-    from stainseg_monai.training.three_sgan import ThreeSgan
+    from stainseg_monai.workflows.three_sgan import ThreeSgan
 
     paths = Path(labelled), Path(unlabelled), optional_path(reference), Path(output)
     print(ThreeSgan(*paths, *numbers, init == "shipped", optional_path(config), device, seconds_since_start()).run())
@@ -218,7 +218,7 @@ def pseudolabel(
         mpp: µm per pixel, if the files record none or a wrong one.
         device: auto, cpu, cuda, or a numbered CUDA device.
     """
-    from stainseg_monai.training.fields import tissue_patches
+    from stainseg_monai.training.data.fields import tissue_patches
     from stainseg_monai.training.pseudo_labels import PseudoLabeller
 
     if not (found := tissue_patches(inputs, number(float, "mpp", mpp), number(int, "patches", patches) or 0)):

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.lookup import ColourTable, lattice
 
 _NODES = 52  # every fifth level, so that each node is a whole 8-bit colour

@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.annotations.labels import LABEL_SUFFIXES
 from stainseg_monai.io.dicom.detection import is_dicom, series_uid
-from stainseg_monai.io.images import IMAGE_SUFFIXES, looks_like_image
-from stainseg_monai.io.labels import LABEL_SUFFIXES
 from stainseg_monai.io.manifest import Entry, is_manifest, read_manifest
+from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, looks_like_image
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import charset_normalizer
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import PixelSize
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import PixelSize
 
 _COLUMNS = {
     "image": ("image", "slide", "path", "file", "filename", "imagepath", "slidepath", "filepath", "imagefile"),

@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.icc import srgb_profile
 
 TILE = 512

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stainseg_monai.io.atomic import write_bytes
+from stainseg_monai.core.atomic import write_bytes
 
 
 def _as_text(cell: object) -> object:

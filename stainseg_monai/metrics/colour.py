@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 _WINDOW = 7
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 SEGMENTATION_SCORES = ("f1", "miou", "aji", "pq")
 

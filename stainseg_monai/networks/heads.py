@@ -6,21 +6,35 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from stainseg_monai.networks.blocks import conv_norm_relu
 from stainseg_monai.networks.unet import Ascent
 from stainseg_monai.nuclei.targets import NUCLEI_CHANNEL_NAMES
 
 
 class NucleiDecoder(nn.Module):
-    channel_names = NUCLEI_CHANNEL_NAMES
+    """Gives the four maps of nuclei, and then a logit for each of `types`."""
 
-    def __init__(self, widths: Sequence[int], skips: str = "plain", convs: int = 1) -> None:
+    def __init__(self, widths: Sequence[int], skips: str = "plain", convs: int = 1, types: Sequence[str] = ()) -> None:
         super().__init__()
+        self.channel_names = [*NUCLEI_CHANNEL_NAMES, *(f"type:{name}" for name in types)]
         self.ascent = Ascent(widths, skips, convs)
         # Each half-size pixel predicts 2×2 pixels of every map.
-        self.head = nn.Sequential(nn.Conv2d(widths[0], 4 * len(self.channel_names), 3, padding=1), nn.PixelShuffle(2))
+        self.head = nn.Sequential(nn.Conv2d(widths[0], 4 * len(NUCLEI_CHANNEL_NAMES), 3, padding=1), nn.PixelShuffle(2))
+        self.types = _type_head(widths[1], len(types)) if types else None
 
     def forward(self, image: torch.Tensor, features: list[torch.Tensor]) -> torch.Tensor:
-        return self.head(self.ascent(features))
+        stages = self.ascent.stages(features)
+        maps = self.head(stages[-1])
+        if self.types is not None:
+            maps = torch.cat([maps, self.types(stages[-2])], dim=1)
+        return maps
+
+
+def _type_head(channels: int, count: int) -> nn.Sequential:
+    """Works at a quarter of the input's size, where a nucleus still covers several pixels."""
+    return nn.Sequential(
+        conv_norm_relu(channels, channels, 1), nn.Conv2d(channels, count, 1), nn.Upsample(scale_factor=4.0)
+    )
 
 
 class _LocalColours(nn.Module):

@@ -2,7 +2,7 @@
 
 import torch
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.networks.models import EncoderDecoders
 from stainseg_monai.networks.resnet import ResNet18Features
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from monai.bundle import ConfigParser
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.networks.models import EncoderDecoders
 
 

@@ -13,7 +13,7 @@ from stainseg_monai.networks.resnet import RESNET_WIDTHS, ResNetEncoder
 from stainseg_monai.networks.transformer import WindowTransformer
 from stainseg_monai.networks.unet import Encoder
 
-_DECODERS = {"nuclei": NucleiDecoder, "stain": StainDecoder}
+_DECODERS = ("nuclei", "stain")
 _WIDTHS = (32, 64, 96)
 
 
@@ -29,12 +29,16 @@ class EncoderDecoders(nn.Module):
         convs: int = 1,
         bottleneck: nn.Module | None = None,
         window_px: int = 0,
+        types: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.encoder, self.bottleneck, self.window_px = encoder, bottleneck or nn.Identity(), window_px
-        chosen = {name: kind for name, kind in _DECODERS.items() if name in decoders}
-        self.decoders = nn.ModuleDict({name: kind(widths, skips, convs) for name, kind in chosen.items()})
-        self.channel_names = [channel for kind in chosen.values() for channel in kind.channel_names]  # type: ignore[attr-defined]
+        self.decoders = nn.ModuleDict()
+        if "nuclei" in decoders:
+            self.decoders["nuclei"] = NucleiDecoder(widths, skips, convs, types)
+        if "stain" in decoders:
+            self.decoders["stain"] = StainDecoder(widths, skips, convs)
+        self.channel_names = [name for decoder in self.decoders.values() for name in decoder.channel_names]  # type: ignore[union-attr]
 
     def encode(self, image: torch.Tensor) -> list[torch.Tensor]:
         features = self.encoder(image)
@@ -43,23 +47,28 @@ class EncoderDecoders(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         features = self.encode(image)
-        return torch.cat([decoder(image, features) for decoder in self.decoders.values()], dim=1)
+        outputs = [decoder(image, features) for decoder in self.decoders.values()]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
 
 class FastNet(EncoderDecoders):
-    """A plain U-Net for nuclei."""
+    """A plain U-Net for nuclei, with a logit for each name in `types`."""
 
-    def __init__(self, widths: Sequence[int] = _WIDTHS) -> None:
-        super().__init__(Encoder(widths), widths, ["nuclei"], "plain")
+    def __init__(self, widths: Sequence[int] = _WIDTHS, types: Sequence[str] = ()) -> None:
+        super().__init__(Encoder(widths), widths, ["nuclei"], "plain", types=types)
 
 
 class AttCycle(EncoderDecoders):
     """3SGAN's teacher: attention gates on the skips of both decoders."""
 
     def __init__(
-        self, widths: Sequence[int] = _WIDTHS, decoders: Sequence[str] = tuple(_DECODERS), skips: str = "gated"
+        self,
+        widths: Sequence[int] = _WIDTHS,
+        decoders: Sequence[str] = _DECODERS,
+        skips: str = "gated",
+        types: Sequence[str] = (),
     ) -> None:
-        super().__init__(Encoder(widths), widths, decoders, skips)
+        super().__init__(Encoder(widths), widths, decoders, skips, types=types)
 
 
 class TransCycle(EncoderDecoders):
@@ -68,7 +77,7 @@ class TransCycle(EncoderDecoders):
     def __init__(
         self,
         widths: Sequence[int] = _WIDTHS,
-        decoders: Sequence[str] = tuple(_DECODERS),
+        decoders: Sequence[str] = _DECODERS,
         resnet50: bool = False,
         convs: int = 1,
         window_px: int = 128,
@@ -77,9 +86,10 @@ class TransCycle(EncoderDecoders):
         heads: int = 2,
         expansion: int = 2,
         position_grid: int = 16,
+        types: Sequence[str] = (),
     ) -> None:
         encoder = ResNetEncoder(widths) if resnet50 else Encoder(widths)
         channels = RESNET_WIDTHS[-1] if resnet50 else widths[-1], widths[-1]
         side = window_px // 2 ** len(widths)
         transformer = WindowTransformer(channels, side, width, layers, heads, expansion, position_grid)
-        super().__init__(encoder, widths, decoders, "plain", convs, transformer, window_px)
+        super().__init__(encoder, widths, decoders, "plain", convs, transformer, window_px, types)

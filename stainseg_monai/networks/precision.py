@@ -2,7 +2,7 @@
 
 import torch
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:

@@ -76,7 +76,11 @@ class Ascent(nn.Module):
         self.levels = nn.ModuleList(_Up(coarser, finer, skips, convs) for coarser, finer in pairwise(widths[::-1]))
 
     def forward(self, features: list[torch.Tensor]) -> torch.Tensor:
-        merged = features[-1]
+        return self.stages(features)[-1]
+
+    def stages(self, features: list[torch.Tensor]) -> list[torch.Tensor]:
+        """The merged features of every level, from the coarsest up."""
+        merged = [features[-1]]
         for index, level in enumerate(self.levels):
-            merged = level(features[-2 - index], merged)
+            merged.append(level(features[-2 - index], merged[-1]))
         return merged

@@ -9,8 +9,8 @@ from itertools import product
 import cv2
 import numpy as np
 
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.nuclei.grid import CELL, ModelGrid
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.outlines import trace
 from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, OFFSET_UNIT, OFFSET_X, OFFSET_Y

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.core.geometry import Box
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

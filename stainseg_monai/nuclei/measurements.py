@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stainseg_monai.io.geometry import PixelSize
+from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 
 Table = dict[str, np.ndarray]

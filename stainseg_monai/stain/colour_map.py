@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.lookup import NODES, ColourTable, lattice
 
 __all__ = ["NODES", "ColourMap", "lattice"]

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from stainseg_monai.nuclei.grid import CELL
+from stainseg_monai.core.grid import CELL
 
 _SOLID, _BARE, _STEP = 0.9, 0.1, 8
 _NEIGHBOURS = np.ones((3, 3), np.uint8)

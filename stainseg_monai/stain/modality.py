@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 _ENOUGH_TO_TELL = 1000
 _REMEDY = "give a brightfield colour image of H&E"

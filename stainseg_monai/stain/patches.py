@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.slide import Slide
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue
 
 _MIN_TISSUE = 0.1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.density import from_density, stain_basis, to_density

@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from stainseg_monai.io.images import open_slide
-from stainseg_monai.io.slide import Slide
+from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.density import WHITE, to_density
 from stainseg_monai.stain.ink import beside_strokes, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from stainseg_monai.nuclei.grid import CELL
+from stainseg_monai.core.grid import CELL
 from stainseg_monai.stain.ink import Ink, may_be_ink
 
 _SAMPLES_PER_CELL = 4

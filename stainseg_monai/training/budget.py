@@ -2,7 +2,7 @@
 
 import time
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 
 class Budget:

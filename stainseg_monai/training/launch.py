@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from monai.bundle import ConfigParser
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import shipped_bundles
+from stainseg_monai.core.bundle import shipped_bundles
+from stainseg_monai.core.errors import StainsegError
 
 
 def read_overlay(path: Path) -> dict[str, Any]:

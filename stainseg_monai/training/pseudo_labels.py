@@ -14,16 +14,16 @@ import tifffile
 import torch
 from PIL import Image
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.atomic import whole_folder
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.labels import UNANNOTATED
+from stainseg_monai.core.atomic import whole_folder
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.annotations.labels import UNANNOTATED
 from stainseg_monai.io.tables import write_table
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.networks.precision import mixed_precision, pick_device
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.targets import FOREGROUND, NUCLEI_CHANNEL_NAMES, OFFSET_X, OFFSET_Y
-from stainseg_monai.training.fields import Field, load_fields
+from stainseg_monai.training.data.fields import Field, load_fields
 from stainseg_monai.training.selection import DEFAULT_RULE, RULES, Evidence
 from stainseg_monai.transforms import ToModelGridd
 from stainseg_monai.transforms.layout import to_picture

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from torch import nn
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.networks.imagenet import load_imagenet
 from stainseg_monai.networks.loading import read_weights
 from stainseg_monai.networks.models import EncoderDecoders

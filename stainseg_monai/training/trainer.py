@@ -13,11 +13,11 @@ from monai.inferers import Inferer
 from torch import nn
 from torch.optim import Optimizer
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.memory import keep_freed_memory
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.memory import keep_freed_memory
 from stainseg_monai.networks.precision import mixed_precision
 from stainseg_monai.training.budget import Budget
-from stainseg_monai.training.datasets import CropDataset, CropLoader
+from stainseg_monai.training.data.datasets import CropDataset, CropLoader
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from monai.transforms import Randomizable, Transform
 
-from stainseg_monai.io.labels import UNANNOTATED
+from stainseg_monai.io.annotations.labels import UNANNOTATED
 from stainseg_monai.nuclei.targets import SUPERSAMPLING, training_targets
 from stainseg_monai.transforms.layout import to_channels
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.images import open_slide
-from stainseg_monai.io.labels import read_labels
-from stainseg_monai.io.slide import Slide, check_untiled_size
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.io.annotations.labels import read_labels
+from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.slides.slide import Slide, check_untiled_size
 from stainseg_monai.nuclei.decoder import Decoder
-from stainseg_monai.nuclei.grid import ModelGrid
 from stainseg_monai.stain.tissue import tissue_and_ink
 from stainseg_monai.transforms.layout import to_channels
 

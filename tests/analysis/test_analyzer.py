@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.runtimes import TorchRuntime
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.images import read_image
+from stainseg_monai.analysis.runtimes.opening import TorchRuntime
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.structure import structure_scores
 from stainseg_monai.networks.loading import load_network

@@ -10,8 +10,8 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.outputs import SINKS, analyse_file
-from stainseg_monai.io.images import open_slide
+from stainseg_monai.analysis.outputs.writing import SINKS, analyse_file
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.stain.colour_map import ColourMap
 
 

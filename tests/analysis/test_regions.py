@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.outputs import analyse_file
+from stainseg_monai.analysis.outputs.writing import analyse_file
 from stainseg_monai.cli import main
-from stainseg_monai.io.geometry import PixelSize
-from stainseg_monai.io.images import open_slide, read_image
-from stainseg_monai.io.regions import read_region
+from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.io.annotations.regions import read_region
+from stainseg_monai.io.slides.opening import open_slide, read_image
 from tests.io.slides import leica_slide
 
 OUTER, HOLE = [(100, 40), (700, 40), (700, 480), (100, 480)], [(300, 160), (500, 160), (500, 360), (300, 360)]

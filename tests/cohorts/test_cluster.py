@@ -7,8 +7,8 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from stainseg_monai.analysis import cluster
 from stainseg_monai.cli import main
+from stainseg_monai.cohort import cluster
 from tests.cohorts.running import contents, make_cohort, words
 
 

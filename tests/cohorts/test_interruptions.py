@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from stainseg_monai.cli import main
-from stainseg_monai.io.atomic import locked, reserved_folder, whole_folder
+from stainseg_monai.core.atomic import locked, reserved_folder, whole_folder
 from tests.cohorts.running import contents, make_cohort, start, words
 
 OURS = frozenset({"a", "b"})

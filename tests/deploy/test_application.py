@@ -12,7 +12,7 @@ import tifffile
 
 from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
-from stainseg_monai.io.images import read_image
+from stainseg_monai.io.slides.opening import read_image
 from tests.deploy.commands import ROOT, make
 from tests.dicom.slides import SECRETS, STUDY, read_mask, read_outlines, write_series
 

@@ -7,7 +7,7 @@ import pytest
 
 from stainseg_monai import __version__
 from stainseg_monai.apps.deploy.packager import stage
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from tests.deploy.commands import ROOT, make
 from tests.dicom.slides import read_outlines, write_series
 

@@ -11,11 +11,11 @@ from pydicom.uid import CTImageStorage, generate_uid
 
 from stainseg_monai import StainsegError
 from stainseg_monai.cli import main
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom.slide import DicomSlide
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.images import open_slide, read_image
 from stainseg_monai.io.listing import list_images
-from stainseg_monai.io.vendor_slide import VendorSlide
+from stainseg_monai.io.slides.opening import open_slide, read_image
+from stainseg_monai.io.slides.vendor import VendorSlide
 from tests.dicom.slides import PROFILE, SECRETS, cut, header, optical_path, placed, save, write_series
 
 NOISE = np.random.default_rng(0).integers(256, size=(150, 210, 3), dtype=np.uint8)

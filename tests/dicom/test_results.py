@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from wsidicom import WsiDicom
 
 from stainseg_monai import Analyzer, StainsegError, __version__
-from stainseg_monai.analysis import dicom_sinks
-from stainseg_monai.analysis.outputs import analyse_file
+from stainseg_monai.analysis.outputs import dicom_sinks
+from stainseg_monai.analysis.outputs.writing import analyse_file
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom import annotations, pyramid, segmentation
 from stainseg_monai.io.dicom.derivation import Derivation
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.images import open_slide
-from stainseg_monai.io.vendor_slide import VendorSlide
+from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.slides.vendor import VendorSlide
 from tests.dicom.slides import SECRETS, read_mask, read_outlines, write_series
 
 MPP = (0.25, 0.26)

@@ -7,14 +7,14 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai import StainsegError
-from stainseg_monai.analysis.evaluation import score_model
-from stainseg_monai.io.annotations import read_shapes
-from stainseg_monai.io.images import read_image
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.io.annotations.labels import read_labels
+from stainseg_monai.io.annotations.shapes import read_shapes
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.nuclei.outlines import trace
 from stainseg_monai.training import LabelledFields
-from stainseg_monai.training.fields import load_fields
+from stainseg_monai.training.data.fields import load_fields
+from stainseg_monai.workflows.evaluation import score_model
 
 
 def geojson(rings, key="geometry"):

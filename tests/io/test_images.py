@@ -7,10 +7,10 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai import StainsegError
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.images import open_slide, read_image
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.pyramid import PyramidWriter
-from stainseg_monai.io.vendor_slide import VendorSlide
+from stainseg_monai.io.slides.opening import open_slide, read_image
+from stainseg_monai.io.slides.vendor import VendorSlide
 
 SAVERS = {
     "upper.PNG": lambda path, rgb: Image.fromarray(rgb).save(path),

@@ -12,11 +12,11 @@ import tifffile
 from PIL import Image, ImageCms
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.outputs import analyse_file
-from stainseg_monai.io.annotations import MAX_ANNOTATION_BYTES, read_shapes
-from stainseg_monai.io.images import open_slide, read_image
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.analysis.outputs.writing import analyse_file
+from stainseg_monai.io.annotations.labels import read_labels
+from stainseg_monai.io.annotations.shapes import MAX_ANNOTATION_BYTES, read_shapes
 from stainseg_monai.io.listing import list_images
+from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from tests.io.slides import leica_slide

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from stainseg_monai import StainsegError
-from stainseg_monai.io.labels import read_labels
+from stainseg_monai.io.annotations.labels import read_labels
 from stainseg_monai.io.manifest import Entry, read_manifest
 from stainseg_monai.metrics.segmentation import segmentation_scores
 

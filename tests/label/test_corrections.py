@@ -12,8 +12,8 @@ from stainseg_monai import StainsegError
 from stainseg_monai.apps.label.corrections import Region
 from stainseg_monai.apps.label.held_back import divide
 from stainseg_monai.apps.label.workspace import Workspace
-from stainseg_monai.io.geometry import Box
-from stainseg_monai.io.images import read_image
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 CASE = "case 1.é"

@@ -14,9 +14,9 @@ from stainseg_monai.apps.label.answers import asap_xml, write_image
 from stainseg_monai.apps.label.regions import RegionAnalysis, prepared, requested_box
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.studies import Study
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.images import open_slide
-from stainseg_monai.io.slide import ArraySlide
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
 CASE = "case 1.é"

@@ -25,8 +25,8 @@ from benchmarks.label_client import (
     submitted_xml,
 )
 from stainseg_monai.cli import main
-from stainseg_monai.io.bundle import Bundle
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.geometry import Box
 
 pytest.importorskip("monailabel", reason="MONAI Label has its own environment; run make test-label")
 psutil = pytest.importorskip("psutil")

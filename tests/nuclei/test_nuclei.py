@@ -9,10 +9,10 @@ from scipy import ndimage
 from scipy.special import logit
 from skimage.measure import regionprops
 
-from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.nuclei.decoder import Decoder
-from stainseg_monai.nuclei.grid import ModelGrid
 from stainseg_monai.nuclei.measurements import measure_shapes
 from stainseg_monai.nuclei.outlines import trace
 from stainseg_monai.nuclei.targets import training_targets

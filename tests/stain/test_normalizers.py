@@ -5,8 +5,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageFilter
 
 from stainseg_monai import StainsegError
-from stainseg_monai.io.images import read_image
-from stainseg_monai.io.slide import ArraySlide
+from stainseg_monai.io.slides.opening import read_image
+from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.density import unit_rows
 from stainseg_monai.stain.estimation import macenko_stains, vahadane_stains

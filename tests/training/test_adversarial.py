@@ -10,7 +10,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.networks import AttCycle, FastNet, TransCycle
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue

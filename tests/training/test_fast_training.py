@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.cli import main
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.training import CropDataset, FieldDataset, LabelledFields
 from stainseg_monai.training.launch import train_bundle

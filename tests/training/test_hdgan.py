@@ -11,7 +11,7 @@ from skimage.filters import sobel
 
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.cli import main
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.networks import ResidualUNet
 from stainseg_monai.networks.discriminator import GradientGuided

@@ -14,8 +14,8 @@ from sklearn import metrics
 
 from stainseg_monai import StainsegError
 from stainseg_monai.cli import main
-from stainseg_monai.io.bags import CentreSplit
 from stainseg_monai.metrics.classification import PatientBootstrap, weighted_scores
+from stainseg_monai.mil.bags import CentreSplit
 from stainseg_monai.networks import MilModels
 from stainseg_monai.networks.resnet import ResNet18Features
 from stainseg_monai.stain.colour_map import ColourMap, lattice

@@ -16,7 +16,7 @@ from stainseg_monai.cli import main
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training import AdversarialTrainer, PseudoLabels
-from stainseg_monai.training.fields import load_fields
+from stainseg_monai.training.data.fields import load_fields
 from stainseg_monai.training.selection import RULES, Evidence
 from tests.training.interference import checkpoint, power_cut
 

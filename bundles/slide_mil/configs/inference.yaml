@@ -9,15 +9,15 @@ architecture: {name: MilModels}
 
 imports:
   - $import stainseg_monai
-  - $from stainseg_monai.analysis.centre_study import list_bags
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.mil.study import list_bags
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.networks.precision import pick_device
   - $from stainseg_monai.stain.reference import Reference
 bundle: $Bundle(str(@bundle_root))
 device: $pick_device(@device_name)
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
 features:
-  _target_: stainseg_monai.analysis.bag_features.BagFeatures
+  _target_: stainseg_monai.mil.features.BagFeatures
   patches: $@bundle.settings['patches']
   cache_dir: $str(@output_dir) + '/features'
   reference: $Reference.open(@bundle.reference_file)
@@ -31,7 +31,7 @@ dataset:
 inferer: {_target_: SimpleInferer}
 postprocessing: {_target_: Activationsd, keys: pred, sigmoid: true}
 evaluator:
-  _target_: stainseg_monai.analysis.centre_study.BagPredictions
+  _target_: stainseg_monai.mil.study.BagPredictions
   bundle: "@bundle"
   bags: $@dataset.data
   features: "@preprocessing"

@@ -27,15 +27,15 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.analysis.bag_features import centre_spacing
-  - $from stainseg_monai.analysis.bag_features import centre_stain
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.mil.features import centre_spacing
+  - $from stainseg_monai.mil.features import centre_stain
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.networks.precision import pick_device
 bundle: $Bundle(@bundle_root)
 device: $pick_device(@device_name)
 budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
 bags:
-  _target_: stainseg_monai.io.bags.CentreSplit
+  _target_: stainseg_monai.mil.bags.CentreSplit
   manifest: "@dataset_dir"
   train_centre: "@train_centre"
   test_centre: "@test_centre"
@@ -47,7 +47,7 @@ patches:
   most: "@max_patches"
 reference_stain: $centre_stain(@bags.train, @bundle.reference_file)
 features:
-  _target_: stainseg_monai.analysis.bag_features.BagFeatures
+  _target_: stainseg_monai.mil.features.BagFeatures
   patches: "@patches"
   cache_dir: "@cache_dir"
   reference: "@reference_stain"
@@ -60,7 +60,7 @@ optimizer: $torch.optim.AdamW(@network.parameters(), @learning_rate, weight_deca
 
 train:
   dataset:
-    _target_: stainseg_monai.training.BagDataset
+    _target_: stainseg_monai.mil.trainer.BagDataset
     bags: $@bags.train
     features: "@raw_features"
     positive: $@bags.classes[1]
@@ -83,7 +83,7 @@ train:
       settings: {patches: "@patches", classes: "$@bags.classes"}
     - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
   trainer:
-    _target_: stainseg_monai.training.MilTrainer
+    _target_: stainseg_monai.mil.trainer.MilTrainer
     device: "@device"
     max_epochs: "@epochs"
     epoch_length: "@steps_per_epoch"
@@ -96,14 +96,14 @@ train:
 
 validate:
   dataset:
-    _target_: stainseg_monai.training.BagDataset
+    _target_: stainseg_monai.mil.trainer.BagDataset
     bags: $@bags.validation
     features: "@raw_features"
     positive: $@bags.classes[1]
-  evaluator: {_target_: stainseg_monai.training.BagEvaluator, device: "@device", dataset: "@validate::dataset", network: "@network"}
+  evaluator: {_target_: stainseg_monai.mil.trainer.BagEvaluator, device: "@device", dataset: "@validate::dataset", network: "@network"}
 
 study:
-  _target_: stainseg_monai.analysis.centre_study.CentreStudy
+  _target_: stainseg_monai.mil.study.CentreStudy
   bags: "@bags"
   features: "@features"
   normalizers: "@normalizers"

@@ -15,8 +15,8 @@ architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}
 
 imports:
   - $import stainseg_monai
-  - $from stainseg_monai.analysis.batch import list_items
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.cohort.batch import list_items
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.networks.loading import load_network
   - $from stainseg_monai.networks.precision import pick_device
 bundle: $Bundle(str(@bundle_root))
@@ -50,7 +50,7 @@ analyzer:
   quality: "@quality"
   precision: "@precision"
 evaluator:
-  _target_: stainseg_monai.analysis.batch.Batch
+  _target_: stainseg_monai.cohort.batch.Batch
   analyzer: "@analyzer"
   items: $@dataset.data
   output_dir: $str(@output_dir)

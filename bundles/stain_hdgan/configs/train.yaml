@@ -33,12 +33,12 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.networks import build_network
   - $from stainseg_monai.networks.discriminator import GradientGuided
   - $from stainseg_monai.stain.reference import Reference
-  - $from stainseg_monai.training.domains import coarser_spacing
-  - $from stainseg_monai.training.fields import tissue_patches
+  - $from stainseg_monai.training.data.domains import coarser_spacing
+  - $from stainseg_monai.training.data.fields import tissue_patches
   - $from stainseg_monai.training.processes import join_processes
   - $from stainseg_monai.training.processes import leave_processes
 bundle: $Bundle(@bundle_root)

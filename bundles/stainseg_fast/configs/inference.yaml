@@ -17,8 +17,8 @@ architecture: {name: FastNet, widths: [32, 64, 96]}
 
 imports:
   - $import stainseg_monai
-  - $from stainseg_monai.analysis.batch import list_items
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.cohort.batch import list_items
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.networks.loading import load_network
   - $from stainseg_monai.networks.precision import pick_device
 bundle: $Bundle(str(@bundle_root), @weights)
@@ -53,7 +53,7 @@ analyzer:
   quality: "@quality"
   precision: "@precision"
 evaluator:
-  _target_: stainseg_monai.analysis.batch.Batch
+  _target_: stainseg_monai.cohort.batch.Batch
   analyzer: "@analyzer"
   items: $@dataset.data
   output_dir: $str(@output_dir)

@@ -28,9 +28,9 @@ seconds_spent: 0           # on start-up, before this config was read
 imports:
   - $import monai
   - $import stainseg_monai
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.stain.reference import Reference
-  - $from stainseg_monai.training.fields import mixed
+  - $from stainseg_monai.training.data.fields import mixed
   - $from stainseg_monai.training.processes import join_processes
   - $from stainseg_monai.training.processes import leave_processes
   - $from stainseg_monai.training.starting import starting_from

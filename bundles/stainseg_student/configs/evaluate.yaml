@@ -10,8 +10,8 @@ device: auto
 imports:
   - $import pathlib
   - $from stainseg_monai import Analyzer
-  - $from stainseg_monai.analysis.evaluation import score_model
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.workflows.evaluation import score_model
+  - $from stainseg_monai.core.bundle import Bundle
 analyzer: $Analyzer(Bundle(str(@bundle_root), @weights), 'none', device=@device)
 scores: $score_model(@analyzer, str(@dataset_dir), @split, @mpp)
 run:

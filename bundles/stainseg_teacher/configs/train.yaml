@@ -37,10 +37,10 @@ imports:
   - $import torch
   - $from stainseg_monai.networks import build_network
   - $from stainseg_monai.networks.discriminator import PatchGAN
-  - $from stainseg_monai.io.bundle import Bundle
+  - $from stainseg_monai.core.bundle import Bundle
   - $from stainseg_monai.stain.reference import Reference
-  - $from stainseg_monai.training.fields import mixed
-  - $from stainseg_monai.training.fields import tissue_patches
+  - $from stainseg_monai.training.data.fields import mixed
+  - $from stainseg_monai.training.data.fields import tissue_patches
   - $from stainseg_monai.training.processes import join_processes
   - $from stainseg_monai.training.processes import leave_processes
   - $from stainseg_monai.training.starting import starting_from

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stainseg_monai.apps.deploy.sdk import import_sdk_alone
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 logger = logging.getLogger(__name__)
 

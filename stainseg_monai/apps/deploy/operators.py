@@ -7,8 +7,8 @@ from pathlib import Path
 from monai.deploy.core import ExecutionContext, Fragment, InputContext, Operator, OperatorSpec, OutputContext
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.analysis.dicom_sinks import DICOM_SINKS
-from stainseg_monai.analysis.outputs import open_sinks, stream
+from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS
+from stainseg_monai.analysis.outputs.writing import open_sinks, stream
 from stainseg_monai.apps.deploy.outcomes import Outcomes
 from stainseg_monai.apps.deploy.selection import find_series, open_if_suitable
 

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.dicom.series import UnsuitableSeries
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from stainseg_monai import __version__
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
 
 _HERE = Path(__file__).parent
 _NON_COMMERCIAL = re.compile(r"\bNC\b|non-?commercial", re.IGNORECASE)

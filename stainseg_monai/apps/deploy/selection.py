@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 
 from stainseg_monai.apps.deploy.outcomes import Outcomes
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import MAX_MPP
 from stainseg_monai.io.dicom.detection import is_dicom
 from stainseg_monai.io.dicom.series import Series, UnsuitableSeries, read_instance
 from stainseg_monai.io.dicom.slide import DicomSlide
-from stainseg_monai.io.geometry import MAX_MPP
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import orjson
 import tifffile
 from PIL import Image
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box
 
 CLASS, COLOUR = "Nuclei", "#00e676"
 MASK_FORMATS = (".tif", ".png", ".nii.gz")

@@ -14,9 +14,9 @@ from PIL import Image
 from stainseg_monai.apps.label.refusals import NotFound
 from stainseg_monai.apps.label.studies import Studies, Study, corner_on_source, known_as, moved, source_name
 from stainseg_monai.apps.label.submissions import Submission
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.atomic import whole_folder
-from stainseg_monai.io.geometry import Box
+from stainseg_monai.core.atomic import whole_folder
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box
 
 CORRECTION_FORMAT = 1
 MAX_FIELD_SIDE = 4096

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stainseg_monai.apps.label.workspace import Workspace
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 _FINAL = "final"
 

@@ -9,7 +9,7 @@ import tifffile
 
 from stainseg_monai.apps.label.corrections import Region
 from stainseg_monai.apps.label.refusals import Conflict
-from stainseg_monai.io.labels import UNANNOTATED
+from stainseg_monai.io.annotations.labels import UNANNOTATED
 
 _PERIOD_UM, _STRIPE_UM = 128, 32
 MIN_NUCLEI = 10

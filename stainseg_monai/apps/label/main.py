@@ -14,7 +14,7 @@ from stainseg_monai.apps.label.refusals import NotFound
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.tasks import FindNuclei, FineTune, NextRegion
 from stainseg_monai.apps.label.workspace import Workspace
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 _WSI_EXTENSIONS = {"asap": ".xml", "dsa": ".json"}
 

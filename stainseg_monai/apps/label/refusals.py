@@ -1,6 +1,6 @@
 """Faults that have an HTTP status of their own."""
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 
 class NotFound(StainsegError):

@@ -10,8 +10,8 @@ from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.apps.label.studies import OPEN_SLIDES, Study
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import Box, PixelSize
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 
 MAX_REGION_PIXELS = 100_000_000

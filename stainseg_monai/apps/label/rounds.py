@@ -10,9 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.atomic import write_bytes
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.atomic import write_bytes
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
 
 ROUNDS_FORMAT = 1
 

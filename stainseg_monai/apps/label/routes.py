@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from stainseg_monai.apps.label.held_back import check_enough
 from stainseg_monai.apps.label.parameters import TrainParameters
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 logger = logging.getLogger(__name__)
 router = APIRouter()

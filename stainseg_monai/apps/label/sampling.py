@@ -14,10 +14,10 @@ from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.apps.label.corrections import Corrections
 from stainseg_monai.apps.label.refusals import NotFound
 from stainseg_monai.apps.label.studies import Studies, Study, corner_on_source, moved, source_name
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.images import open_slide
-from stainseg_monai.nuclei.grid import ModelGrid
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.nuclei.targets import FOREGROUND
 from stainseg_monai.stain.patches import candidate_patches
 from stainseg_monai.stain.sampling import ColourSample

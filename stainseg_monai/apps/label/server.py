@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from stainseg_monai.apps.label.guard import Guard
 from stainseg_monai.apps.label.workspace import Workspace
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.atomic import whole_file, write_bytes
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.images import IMAGE_SUFFIXES, open_slide
+from stainseg_monai.core.atomic import whole_file, write_bytes
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.listing import file_stem, files_in, list_images
-from stainseg_monai.io.slide import Slide
+from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, open_slide
+from stainseg_monai.io.slides.slide import Slide
 
 UPLOAD_FORMAT = 1
 OPEN_SLIDES = 4

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 import shapely
 
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.annotations import NucleiAnnotation, read_shapes
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.labels import UNANNOTATED
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.io.annotations.labels import UNANNOTATED
+from stainseg_monai.io.annotations.shapes import NucleiAnnotation, read_shapes
 
 _REGION_CLASSES = {"region*", "region", "roi"}
 _IGNORED_CLASSES = {"ignore*", "ignore"}

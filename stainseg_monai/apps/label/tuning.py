@@ -11,14 +11,14 @@ import numpy as np
 import tifffile
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.analysis.evaluation import score_model
 from stainseg_monai.apps.label.corrections import Region
 from stainseg_monai.apps.label.held_back import check_enough, divide
 from stainseg_monai.apps.label.rounds import Rounds
-from stainseg_monai.io.bundle import Bundle
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.tables import write_table
 from stainseg_monai.training.launch import train_bundle
 from stainseg_monai.training.trainer import Validation
+from stainseg_monai.workflows.evaluation import score_model
 
 logger = logging.getLogger(__name__)
 

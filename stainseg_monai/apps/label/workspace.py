@@ -10,9 +10,9 @@ from stainseg_monai.apps.label.corrections import Corrections
 from stainseg_monai.apps.label.refusals import NotFound
 from stainseg_monai.apps.label.rounds import Rounds
 from stainseg_monai.apps.label.studies import Studies
-from stainseg_monai.errors import StainsegError
-from stainseg_monai.io.bundle import SHIPPED, Bundle
-from stainseg_monai.io.geometry import PixelSize
+from stainseg_monai.core.bundle import SHIPPED, Bundle
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import PixelSize
 
 _LOADED_MODELS = 6
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import openslide
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 
 HAS_EXTRA = all(map(find_spec, ("highdicom", "wsidicom")))
 

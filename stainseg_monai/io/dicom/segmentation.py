@@ -13,9 +13,9 @@ from pydicom.sr.codedict import codes
 from pydicom.tag import Tag
 from pydicom.uid import SegmentationStorage
 
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom.derivation import NUCLEUS, OUTLINE_COLOUR, Derivation, decimals, new_uid
 from stainseg_monai.io.dicom.encoding import MAX_VALUE_BYTES, dicom_file, item
-from stainseg_monai.io.geometry import Box
 
 TILE = 512
 _FRAME_BYTES = TILE * TILE // 8

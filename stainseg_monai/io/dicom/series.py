@@ -14,7 +14,7 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 from pydicom.uid import UID, VLWholeSlideMicroscopyImageStorage
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.dicom.detection import dicom_files_in
 
 MANUFACTURER = "stainseg"

@@ -14,11 +14,11 @@ from wsidicom.file.io import WsiDicomReader
 from wsidicom.geometry import Point
 from wsidicom.instance import TileType, WsiDicomImageData
 
-from stainseg_monai.errors import StainsegError
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.dicom.encoding import FRAGMENT_HEAD_BYTES
 from stainseg_monai.io.dicom.series import Instance, Series, first_item, read_header, several_regions
-from stainseg_monai.io.geometry import Box, PixelSize
-from stainseg_monai.io.slide import MAX_OVERVIEW_PIXELS, Slide, check_untiled_size
+from stainseg_monai.io.slides.slide import MAX_OVERVIEW_PIXELS, Slide, check_untiled_size
 
 _CACHED_PIXELS = 10_000_000
 _END_OF_FRAGMENTS = bytes.fromhex("feffdde0 00000000")

@@ -1,0 +1,115 @@
+"""The DICOM outputs. Their writers are imported on use, as they need the `dicom` extra."""
+
+import hashlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stainseg_monai.analysis.outputs.sinks import MAX_LOSSLESS_PIXELS, NormalizedSink, Sink
+from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.dicom.detection import HAS_EXTRA
+from stainseg_monai.io.slides.slide import Slide
+
+if TYPE_CHECKING:
+    from stainseg_monai.io.dicom.derivation import Derivation
+    from stainseg_monai.io.dicom.slide import DicomSlide
+
+LEVEL_FILES = tuple(f"normalized-{level}.dcm" for level in range(13))  # enough for any size that DICOM can state
+
+
+def as_dicom_source(slide: Slide) -> "DicomSlide":
+    """Results take their patient, study and specimen from the slide, so no other kind of file can have them."""
+    if not HAS_EXTRA:
+        raise StainsegError("DICOM outputs need an extra; run `pip install '.[dicom]'` in the clone")
+    from stainseg_monai.io.dicom.slide import DicomSlide
+
+    if not isinstance(slide, DicomSlide):
+        raise StainsegError(f"{slide.name}: DICOM outputs need a DICOM slide; convert it, or ask for other outputs")
+    return slide
+
+
+def _derivation(sink: Sink) -> "Derivation":
+    analysis, analyzer = sink.analysis, sink.analysis.analyzer
+    slide = as_dicom_source(analysis.slide)
+    from stainseg_monai.io.dicom.derivation import Derivation
+
+    settings = {
+        "weights_sha256": analyzer.bundle.checksum,
+        "mpp": f"{analysis.pixel_size.mean:g}",
+        **{name: analyzer.settings[name] for name in ("normalizer", "precision")},
+        # Not the reference's name, which may be another patient's.
+        "reference_sha256": hashlib.sha256(analyzer.reference.to_json()).hexdigest(),
+    }
+    return Derivation(slide, analysis.pixel_size, analyzer.settings["model"], settings)
+
+
+class AnnotationsSink(Sink):
+    file_name = "nuclei.dcm"
+
+    def start(self) -> None:
+        derivation = _derivation(self)
+        from stainseg_monai.io.dicom.annotations import AnnotationWriter
+
+        self._writer = AnnotationWriter(self.path, derivation)
+
+    def add_unordered(self, tile: TileResult) -> None:
+        _ = tile.table  # measured here, where it runs in parallel
+
+    def add(self, tile: TileResult, first_id: int) -> None:
+        self._writer.add(tile.nuclei.vertices, tile.nuclei.ring_sizes, tile.table)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._writer.finish()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class SegmentationSink(Sink):
+    file_name = "segmentation.dcm"
+
+    def start(self) -> None:
+        derivation = _derivation(self)
+        from stainseg_monai.io.dicom.segmentation import MAX_FRAMES, TILE, SegmentationWriter
+
+        if self.bounds.snap(TILE, TILE).area > (limit := MAX_FRAMES * TILE**2):
+            raise StainsegError(
+                f"{self.analysis.slide.name}: a DICOM segmentation holds up to {limit // 10**9} gigapixels; "
+                "leave out the output 'dicom_segmentation'"
+            )
+        self._writer = SegmentationWriter(self.path, derivation)
+
+    def add_unordered(self, tile: TileResult) -> None:
+        if len(tile.nuclei):
+            box = tile.window.snap(8, 1)
+            mask = np.zeros(box.shape, bool)
+            mask.reshape(-1)[tile.nuclei.pixels(box)] = True
+            self._writer.add(box, mask)
+
+    def add(self, tile: TileResult, first_id: int) -> None:
+        self._writer.settle_above(tile.window.top)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._writer.finish()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class DicomNormalizedSink(NormalizedSink):
+    file_name = LEVEL_FILES[0]
+
+    def start(self) -> None:
+        derivation = _derivation(self)
+        from stainseg_monai.io.dicom.pyramid import DicomPyramidWriter
+
+        paths = [self.path.with_name(name) for name in LEVEL_FILES]
+        self._writer = DicomPyramidWriter(paths, derivation, lossy=self.bounds.area > MAX_LOSSLESS_PIXELS)
+
+
+DICOM_SINKS: dict[str, type[Sink]] = {
+    "dicom_annotations": AnnotationsSink,
+    "dicom_segmentation": SegmentationSink,
+    "dicom_normalized": DicomNormalizedSink,
+}

@@ -1,0 +1,1 @@
+"""Many inputs in one run, and the table and page that describe them."""

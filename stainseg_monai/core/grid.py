@@ -1,0 +1,48 @@
+"""The network's pixel grid, laid over an image of any pixel size."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from stainseg_monai.core.geometry import Box, PixelSize
+
+CELL = 16  # network pixels along a cell's side
+
+
+class ModelGrid(NamedTuple):
+    """Cells anchored at the image's origin, each `x` by `y` whole image pixels.
+
+    Rounding a cell to whole pixels moves the network's spacing a little (by 3% at most up to 0.5 µm/px).
+    In return a window of whole cells resamples to the same values wherever it is cut.
+    """
+
+    x: int
+    y: int
+
+    @classmethod
+    def over(cls, pixel_size: PixelSize, model_mpp: float) -> "ModelGrid":
+        return cls(*(max(1, round(CELL * model_mpp / side)) for side in pixel_size))
+
+    def to_model(self, rgb: np.ndarray) -> np.ndarray:
+        """Resample pixels that start on a cell's corner, mirroring the far edges to fill the last cells."""
+        height, width = rgb.shape[:2]
+        padded = Box(0, 0, width, height).snap(self.x, self.y)
+        if self == (2 * CELL, 2 * CELL) and not (
+            height % 2 or width % 2
+        ):  # the same pixels, for a quarter of the copying
+            half = cv2.resize(rgb, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+            return ModelGrid(CELL, CELL).to_model(half)
+        if padded.shape != (height, width):
+            rgb = cv2.copyMakeBorder(rgb, 0, padded.height - height, 0, padded.width - width, cv2.BORDER_REFLECT)
+        if self == (CELL, CELL):
+            return rgb
+        size = padded.width // self.x * CELL, padded.height // self.y * CELL
+        return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if min(self) >= CELL else cv2.INTER_CUBIC)
+
+    def to_image(self, plane: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+        """Resample a network-sized map to the image's spacing; the mirrored edges are still on it."""
+        if self == (CELL, CELL):
+            return plane
+        size = plane.shape[1] // CELL * self.x, plane.shape[0] // CELL * self.y
+        return cv2.resize(plane, size, interpolation=interpolation)

@@ -1,0 +1,1 @@
+"""Outlines, label maps and regions, as other software saves them."""

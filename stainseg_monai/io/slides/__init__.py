@@ -1,0 +1,1 @@
+"""Readers for images and whole slides."""

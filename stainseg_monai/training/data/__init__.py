@@ -1,0 +1,1 @@
+"""Labelled fields, their splits, and the crops that training draws from them."""

@@ -1,0 +1,133 @@
+"""The two centres of an unpaired run, and crops of theirs that are paired by gradient density."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.stain.density import SCANNER_GLASS
+from stainseg_monai.stain.tissue import is_tissue
+from stainseg_monai.training.data.fields import Field, load_fields
+from stainseg_monai.transforms.gradients import DENSITY_CLASSES, GradientDensity, density_class, edge_strength
+from stainseg_monai.transforms.layout import to_channels
+
+logger = logging.getLogger(__name__)
+
+_EDGE_SHARE_OF_TISSUE = 0.4
+_MIN_CROPS_IN_CLASS = 4
+_STEPS_PER_SIDE = 4
+_GLASS = SCANNER_GLASS / 255
+
+
+def coarser_spacing(*centres: Sequence[Field]) -> float:
+    """The finest spacing that both centres have detail for."""
+    sizes = [[field["pixel_size"].mean for field in load_fields(patches[:16])] for patches in centres if patches]
+    return round(max((float(np.median(centre)) for centre in sizes), default=0.5), 4)
+
+
+class Domain:
+    """One centre's patches at the network's spacing, and the density class of each crop that they offer.
+
+    Without an `edge_threshold`, the steepest 40% of this centre's tissue count as edges, so that a softer scanner or a
+    paler stain does not move the same tissue into another class.
+    """
+
+    def __init__(
+        self,
+        name: str | Path | None,
+        data: Sequence[Field],
+        model_mpp: float,
+        crop_size: int,
+        edge_threshold: float | None = None,
+    ) -> None:
+        self.name, self.data, self.model_mpp, self.crop_size = name, data, model_mpp, crop_size
+        self._edge_threshold = edge_threshold
+
+    @cached_property
+    def patches(self) -> list[np.ndarray]:
+        if not self.data:
+            raise StainsegError("no images to learn from; set source_dir and target_dir")
+        patches = [self._resampled(field) for field in load_fields(self.data)]
+        if not (large := [patch for patch in patches if min(patch.shape[:2]) >= self.crop_size]):
+            raise StainsegError(
+                f"{self.name}: no image is {self.crop_size} pixels wide and high at {self.model_mpp:g} µm/px; "
+                "give larger images, or lower crop_size with --config"
+            )
+        return large
+
+    @cached_property
+    def crops_by_class(self) -> list[np.ndarray]:
+        """For each class, rows of (patch, top, left)."""
+        measure, side = GradientDensity(self._edge_threshold or self._own_threshold()), self.crop_size
+        rows, stride = [], side // _STEPS_PER_SIDE
+        for index, patch in enumerate(self.patches):
+            classes = density_class(measure.of_windows(to_channels(patch), side, stride)).numpy()
+            rows.append(np.stack([classes, np.full_like(classes, index), *stride * np.indices(classes.shape)], axis=-1))
+        table = np.concatenate([block.reshape(-1, 4) for block in rows])
+        return [table[table[:, 0] == kind, 1:] for kind in range(len(DENSITY_CLASSES))]
+
+    def _resampled(self, field: Field) -> np.ndarray:
+        return ModelGrid.over(field["pixel_size"], self.model_mpp).to_model(field["image"])
+
+    def _own_threshold(self) -> float:
+        slopes = [edge_strength(to_channels(patch)).numpy()[is_tissue(patch)][::7] for patch in self.patches]
+        return float(np.quantile(np.concatenate(slopes), 1 - _EDGE_SHARE_OF_TISSUE))
+
+
+class DensityPairing:
+    """Gives crop number `index` the same class at both centres. With `paired` off, crops are drawn regardless."""
+
+    def __init__(self, source: Domain, target: Domain, paired: bool = True, seed: int = 0) -> None:
+        self.domains, self.paired, self.seed = {"source": source, "target": target}, paired, seed
+
+    @cached_property
+    def class_shares(self) -> np.ndarray | None:
+        """The geometric mean of the centres' shares. A class that one lacks is left out: it has nothing to become."""
+        counts = np.array([list(map(len, domain.crops_by_class)) for domain in self.domains.values()])
+        for name, row in zip(self.domains, counts, strict=True):
+            logger.info("Crops of the %s: %s", name, ", ".join(map("{} {}".format, row, DENSITY_CLASSES)))
+        if not self.paired:
+            return None
+        is_common = (counts >= _MIN_CROPS_IN_CLASS).all(axis=0)
+        if not is_common.any():
+            logger.warning("The centres share no density class, so crops are not paired")
+            return None
+        for kind in np.flatnonzero(counts.any(axis=0) & ~is_common):
+            logger.warning("One centre lacks %s crops, so neither's are used", DENSITY_CLASSES[kind])
+        shares = np.sqrt((counts / counts.sum(axis=1, keepdims=True)).prod(axis=0)) * is_common
+        return shares / shares.sum()
+
+    def crop(self, side: str, index: int) -> np.ndarray:
+        """H×W×3 uint8, turned and flipped but not resampled: its sharpness is part of the style."""
+        domain, shares = self.domains[side], self.class_shares
+        if shares is None:
+            shares = np.array(list(map(len, domain.crops_by_class))) / sum(map(len, domain.crops_by_class))
+        places = domain.crops_by_class[np.random.default_rng([self.seed, index]).choice(len(shares), p=shares)]
+        random = np.random.default_rng([self.seed, index, 1 + (side == "target")])
+        patch, top, left = places[random.integers(len(places))]
+        crop = domain.patches[patch][top : top + domain.crop_size, left : left + domain.crop_size]
+        return np.rot90(crop, int(random.integers(4)))[:: random.choice([-1, 1])]
+
+
+class PairedCrops(Dataset):
+    """One side, `source` or `target`, of an endless and repeatable stream of pairs.
+
+    Both crops of a pair have their densities scaled alike, by up to `thickness`, as if cut thicker or thinner. A few
+    cases then stand for the darker and paler ones that the generator will meet.
+    """
+
+    def __init__(self, pairing: DensityPairing, side: str, thickness: float = 1.0) -> None:
+        self.thickness = thickness
+        self.pairing, self.side, self.data = pairing, side, pairing.domains[side].data
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> Field:
+        scale = self.thickness ** np.random.default_rng([self.pairing.seed, index, 3]).uniform(-1, 1)
+        return {"image": _GLASS * (to_channels(self.pairing.crop(self.side, index)) / _GLASS) ** float(scale)}

@@ -1,0 +1,1 @@
+"""What a trainer does between steps: checkpoints, logs and the trained bundle."""

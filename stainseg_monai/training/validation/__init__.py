@@ -1,0 +1,1 @@
+"""Scoring a network while it trains."""

@@ -1,0 +1,63 @@
+"""Score a pair of generators with neither labels nor aligned images."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from monai.engines import Evaluator
+from torch import nn
+
+from stainseg_monai.training.data.domains import DensityPairing
+from stainseg_monai.training.validation.restaining_checks import grey_correlation, rejection
+from stainseg_monai.transforms.gradients import SobelChannels
+from stainseg_monai.transforms.layout import to_channels, to_picture
+
+_PIXELS, _BATCH_PIXELS, _SAMPLES, _DIRECTIONS = 800_000, 70_000, 20_000, 32
+_FIRST_CROP = 2**40  # training never counts this far
+
+
+def style_distance(first: torch.Tensor, second: torch.Tensor) -> float:
+    """The sliced Wasserstein distance, in grey levels, between the colours and slopes of two equal batches."""
+    random = torch.Generator().manual_seed(0)
+    directions = nn.functional.normalize(torch.randn(_DIRECTIONS, 6, generator=random))
+    chosen = torch.randperm(first[:, 0].numel(), generator=random)[:_SAMPLES]
+    pixels = (SobelChannels(2.0)(batch).transpose(0, 1).flatten(1)[:, chosen] for batch in (first, second))
+    ours, theirs = (np.sort((directions @ sample).numpy()) for sample in pixels)
+    return float(255 * np.abs(ours - theirs).mean())
+
+
+class StyleEvaluator(Evaluator):
+    """The best weights bring each centre's crops nearest to the other's, of those that keep their structure."""
+
+    def __init__(self, device: torch.device, pairing: DensityPairing, generators: Mapping[str, nn.Module]) -> None:
+        super().__init__(device, range(1), decollate=False)
+        self.pairing, self.generators = pairing, generators
+        self.panels: dict[str, torch.Tensor] = {}
+
+    @property
+    def rejection(self) -> str | None:
+        return rejection(self.state.metrics)
+
+    @cached_property
+    def _crops(self) -> dict[str, torch.Tensor]:
+        numbers = range(_FIRST_CROP, _FIRST_CROP + max(16, _PIXELS // self.pairing.domains["source"].crop_size ** 2))
+        return {
+            side: torch.from_numpy(np.stack([to_channels(self.pairing.crop(side, number)) for number in numbers]))
+            for side in self.pairing.domains
+        }
+
+    def _iteration(self, engine: Evaluator, _: Any) -> dict[str, float]:  # type: ignore[override]
+        distances, structures = {}, []
+        for before, after in (("source", "target"), ("target", "source")):
+            crops, generator = self._crops[before], self.generators[f"to_{after}"]
+            with self.mode(generator):
+                batches = crops.split(max(1, _BATCH_PIXELS // crops[0, 0].numel()))
+                restained = torch.cat([generator(batch.to(self.state.device)).cpu() for batch in batches]).clamp(0, 1)
+            distances[f"distance_to_{after}"] = style_distance(restained, self._crops[after])
+            kept = [grey_correlation(to_picture(a), to_picture(b)) for a, b in zip(crops, restained, strict=True)]
+            structures.append(float(np.mean([value for value in kept if value is not None] or 1.0)))
+            self.panels[f"to_{after}"] = torch.cat([torch.cat(list(row[:6]), dim=2) for row in (crops, restained)], 1)
+        self.state.metrics = {**distances, "structure": min(structures), "score": -sum(distances.values()) / 2}
+        return self.state.metrics

@@ -1,0 +1,1 @@
+"""Jobs that combine analysis and training."""

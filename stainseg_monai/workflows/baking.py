@@ -1,0 +1,49 @@
+"""Bake a generator into a colour map, and measure what is lost."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.normalized_patches import normalized_patches
+from stainseg_monai.core.atomic import write_bytes
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.listing import list_images
+from stainseg_monai.metrics.colour import colour_scores
+from stainseg_monai.stain.baking import fit_colour_map
+from stainseg_monai.workflows.evaluation import mean_scores
+
+_PATCHES, _MICRONS, _PIXELS = 160, 96, 600_000
+_HELD_BACK = 4  # one column in so many
+
+
+def bake_generator(
+    generator: str | Path, source: str | Path | Iterable[str | Path], cube: Path, mpp: float | None = None
+) -> dict[str, dict[str, float]]:
+    """Fit on `source`, images in the stain that the map is for, and save the map.
+
+    Returns how near the map, and no change at all, come to the generator on strips that the fit did not see.
+    """
+    if cube.suffix.lower() != ".cube":
+        raise StainsegError(f"{cube}: a colour map's name must end in .cube, or --normalizer will not know it")
+    entries = list_images(source)
+    entries = entries[:: -(-len(entries) // _PATCHES)]
+    analyzer, count = Analyzer(normalizer=Bundle.find(generator)), -(-_PATCHES // len(entries))
+    pairs = [pair for entry in entries for pair in normalized_patches(analyzer, entry, mpp, _MICRONS, count)]
+    if not (pairs := [pair for pair in pairs if min(pair.before.shape[:2]) >= 8 * _HELD_BACK]):
+        raise StainsegError(f"{source}: no tissue was found; name H&E tiles or slides in the stain to be changed")
+
+    fitted, held_back, random = [], [], np.random.default_rng(0)
+    for before, after, _ in pairs:
+        cut = before.shape[1] // _HELD_BACK
+        held_back.append((before[:, :cut], after[:, :cut]))
+        colours = np.concatenate([before[:, cut:], after[:, cut:]], axis=2).reshape(-1, 6)
+        fitted.append(random.choice(colours, _PIXELS // len(pairs)))
+    colour_map = fit_colour_map(*np.hsplit(np.concatenate(fitted), 2))
+    write_bytes(cube, colour_map.to_cube())
+    return {
+        "colour map": mean_scores(colour_scores(colour_map(before), after) for before, after in held_back),
+        "unchanged": mean_scores(colour_scores(before, after) for before, after in held_back),
+    }

@@ -1,0 +1,30 @@
+"""The main job on a slide made up on the spot."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.outputs.report import ReportSink
+from stainseg_monai.cohort.batch import Batch
+from stainseg_monai.core.atomic import whole_file
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.io.pyramid import PyramidWriter
+from stainseg_monai.stain.synthetic import synthetic_tissue
+
+_MPP = 0.5
+_OFF_COLOUR_STAINS = np.array([[0.70, 0.66, 0.27], [0.12, 0.85, 0.52]])
+
+
+def run_demo(output_dir: Path) -> Path:
+    """Returns the report's path."""
+    rgb, _ = synthetic_tissue(1536, 2304, _MPP, seed=3, glass=0.3, stains=_OFF_COLOUR_STAINS)
+    slide, bounds = output_dir / "synthetic_slide.ome.tif", Box(0, 0, rgb.shape[1], rgb.shape[0])
+    with (
+        whole_file(slide) as scratch,
+        closing(PyramidWriter(scratch, bounds, PixelSize(_MPP, _MPP), colour=True, lossy=True)) as writer,
+    ):
+        writer.write(bounds, rgb)
+        writer.finish()
+    return Batch(Analyzer(), [{"image": slide}], output_dir).run()[0] / ReportSink.file_name

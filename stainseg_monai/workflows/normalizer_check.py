@@ -1,0 +1,41 @@
+"""Does a normalizer keep an image's edges, its structure and its nuclei?"""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.normalized_patches import PatchPair, normalized_patches
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.listing import file_stem, list_images
+from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.metrics.structure import structure_scores
+from stainseg_monai.workflows.evaluation import Scores, mean_scores
+
+logger = logging.getLogger(__name__)
+
+_PATCHES, _MICRONS = 24, 256
+
+
+def check_normalizer(analyzer: Analyzer, images: str | Path | Iterable[str | Path], mpp: float | None = None) -> Scores:
+    """A row for each image with tissue, from up to 24 patches of it."""
+    finder, rows = Analyzer(analyzer.bundle, "none", device=analyzer.device), []
+    for entry in list_images(images):
+        if pairs := list(normalized_patches(analyzer, entry, mpp, _MICRONS, _PATCHES)):
+            rows.append((file_stem(entry.image), _scores(finder, pairs)))
+        else:
+            logger.warning("%s: has too little tissue to score", entry.image)
+    if not rows:
+        raise StainsegError(f"{images}: no tissue was found; name H&E tiles or slides")
+    return Scores(rows)
+
+
+def _scores(finder: Analyzer, pairs: list[PatchPair]) -> dict[str, float]:
+    scores, counts = [], {"nuclei_before": 0.0, "nuclei_after": 0.0}
+    for before, after, pixel_size in pairs:
+        first, second = finder(before, pixel_size), finder(after, pixel_size)
+        counts["nuclei_before"] += first.count
+        counts["nuclei_after"] += second.count
+        agreement = segmentation_scores(second.labels, first.labels)
+        scores.append({**structure_scores(before, after), "nuclei_f1": agreement["f1"], "nuclei_pq": agreement["pq"]})
+    return {**mean_scores(scores), **counts}
