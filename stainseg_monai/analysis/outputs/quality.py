@@ -8,6 +8,7 @@ from PIL import Image
 
 from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.stain import flags
 from stainseg_monai.stain.density import TYPICAL_STAINS, unit_rows
 from stainseg_monai.stain.methods import METHODS
 
@@ -34,6 +35,8 @@ class QualitySink(Sink):
         stains = sample.described(method).get("stains") if method in METHODS and not sample.is_blank else None
         if stains is not None and np.isclose(stains, unit_rows(TYPICAL_STAINS)).all(axis=1).any():
             notes.append("The image does not show two distinct stains, so a typical hue stood in for one or both.")
+        raised = {flags.PEN: self._ink_mm2 > 0, flags.NO_H_AND_E: sample.is_blank}
+        summary["flags"] = [name for name in flags.FLAGS if raised.get(name)]
         summary["quality"] = {
             "is_h_and_e": not sample.is_blank,
             "tissue_colour_lab": None if sample.is_blank else sample.mean_lab.round(2).tolist(),
