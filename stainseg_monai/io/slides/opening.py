@@ -22,7 +22,18 @@ IMAGE_SUFFIXES = frozenset(
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_slide(source: str | Path | np.ndarray) -> Slide:
+def is_slide_folder(path: Path) -> bool:
+    """Whether a folder is itself one image, as an OME-Zarr is, rather than a folder of images."""
+    return any((path / name).is_file() for name in (".zgroup", ".zattrs", "zarr.json"))
+
+
+def scene_names(path: str | Path) -> list[str]:
+    """A name for each separately scanned area in a file. Most files have one."""
+    with open_slide(path) as slide:
+        return [f"scene{number}" for number in range(1, slide.scene_count + 1)]
+
+
+def open_slide(source: str | Path | np.ndarray, scene: int = 0) -> Slide:
     """A file, the folder of one DICOM series, or H×W×3 uint8 pixels."""
     if not isinstance(source, str | Path):
         return ArraySlide(source)

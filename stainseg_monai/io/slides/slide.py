@@ -24,6 +24,8 @@ class Slide(ABC):
         self, name: str, width: int, height: int, recorded_size: PixelSize | None, icc_profile: bytes | None = None
     ) -> None:
         self.name = name
+        self.scene_count = 1
+        self.facts: dict[str, int | float | str] = {}
         self.bounds = self.scanned = Box(0, 0, width, height)
         self.recorded_size, self.icc_profile = recorded_size, icc_profile
         self._to_srgb, self._colour_policy = None, "no profile; taken as sRGB"
