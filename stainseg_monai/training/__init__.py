@@ -1,37 +1,30 @@
-"""The parts that the bundles' training configs wire together."""
+"""The public parts of training, which the bundles' configs wire together."""
 
-from stainseg_monai.training.adversarial import AdversarialTrainer
-from stainseg_monai.training.budget import Budget
-from stainseg_monai.training.data.datasets import CropDataset, CropLoader, FieldDataset
-from stainseg_monai.training.data.domains import DensityPairing, Domain, PairedCrops
-from stainseg_monai.training.data.splits import LabelledFields
-from stainseg_monai.training.handlers.bundle_writer import BundleWriter
-from stainseg_monai.training.handlers.checkpoints import Checkpoints
-from stainseg_monai.training.handlers.monitor import Monitor
-from stainseg_monai.training.losses import NucleiLoss
-from stainseg_monai.training.optimizers import Muon
-from stainseg_monai.training.pseudo_labels import PseudoLabels
-from stainseg_monai.training.trainer import SegmentationTrainer
-from stainseg_monai.training.validation.evaluator import FieldEvaluator
-from stainseg_monai.training.validation.style_evaluator import StyleEvaluator
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    "AdversarialTrainer",
-    "Budget",
-    "BundleWriter",
-    "Checkpoints",
-    "CropDataset",
-    "CropLoader",
-    "DensityPairing",
-    "Domain",
-    "FieldDataset",
-    "FieldEvaluator",
-    "LabelledFields",
-    "Monitor",
-    "Muon",
-    "NucleiLoss",
-    "PairedCrops",
-    "PseudoLabels",
-    "SegmentationTrainer",
-    "StyleEvaluator",
-]
+_MODULES = {
+    "adversarial": ["AdversarialTrainer"],
+    "budget": ["Budget"],
+    "data.datasets": ["CropDataset", "CropLoader", "FieldDataset"],
+    "data.domains": ["DensityPairing", "Domain", "PairedCrops"],
+    "data.splits": ["LabelledFields"],
+    "handlers.bundle_writer": ["BundleWriter"],
+    "handlers.checkpoints": ["Checkpoints"],
+    "handlers.monitor": ["Monitor"],
+    "losses": ["NucleiLoss"],
+    "optimizers": ["Muon"],
+    "pseudo_labels": ["PseudoLabels"],
+    "trainer": ["SegmentationTrainer"],
+    "validation.evaluator": ["FieldEvaluator"],
+    "validation.style_evaluator": ["StyleEvaluator"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the losses and the optimizer need neither MONAI nor ignite.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,6 +1,7 @@
 """Muon for convolutional networks. PyTorch's own takes matrices only."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
@@ -25,16 +26,25 @@ def _orthogonalize(update: torch.Tensor) -> torch.Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    """Orthogonalized momentum for the inner kernels; AdamW for the narrow first and last layers, norms and biases."""
+    """Orthogonalized momentum for the inner kernels; AdamW for the narrow first and last layers, norms and biases.
 
-    def __init__(self, params: Iterable[torch.Tensor], lr: float, weight_decay: float = 0.05) -> None:
+    Args:
+        params: the parameters to train.
+        lr: the learning rate; a tensor lets a captured CUDA graph follow a schedule.
+        weight_decay: applies to the inner kernels only.
+        adamw: further arguments of `torch.optim.AdamW`, such as `capturable`.
+    """
+
+    def __init__(
+        self, params: Iterable[torch.Tensor], lr: float | torch.Tensor, weight_decay: float = 0.05, **adamw: Any
+    ) -> None:
         params = list(params)
         inner = {id(param) for param in params if param.ndim in (2, 4) and min(param.shape[:2]) > 16}
         groups = [
             {"params": [param for param in params if id(param) in inner], "weight_decay": weight_decay},
             {"params": [param for param in params if id(param) not in inner], "weight_decay": 0.0},
         ]
-        super().__init__(groups, lr=lr, betas=(0.9, 0.99))
+        super().__init__(groups, lr=lr, betas=(0.9, 0.99), **adamw)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -45,6 +55,6 @@ class Muon(torch.optim.AdamW):
                 if not state:
                     state.update(step=torch.tensor(0.0), momentum=torch.zeros_like(kernel))
                 ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 0.1), 0.9)
-                kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(_orthogonalize(ahead), alpha=group["lr"])
+                kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(_orthogonalize(ahead) * group["lr"])
                 kernel.grad = None  # so that AdamW passes over it
         super().step()
