@@ -1,14 +1,18 @@
-"""Build a bundle's network from its config and weights."""
+"""Build a bundle's network and give it its weights."""
 
 import pickle
 from pathlib import Path
+from typing import TypeVar, cast
 
 import torch
-from monai.bundle import ConfigParser
+from torch import nn
 
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.networks import build_network
 from stainseg_monai.networks.models import EncoderDecoders
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
@@ -18,14 +22,16 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
         raise StainsegError(f"{path}: cannot be read as weights; train the bundle or copy it again") from error
 
 
-def load_network(bundle: Bundle) -> EncoderDecoders:
-    parser = ConfigParser()
-    parser.read_config(bundle.root / "configs" / "inference.yaml")
-    parser.read_meta(bundle.metadata)
-    parser["bundle_root"] = str(bundle.root)
-    network = parser.get_parsed_content("network_def")
+def load_weights(network: Network, bundle: Bundle) -> Network:
+    """Give `network` the bundle's weights, and return it in evaluation mode. One without weights is left as it is."""
     try:
-        network.load_state_dict(read_weights(bundle.weights))
+        if network.state_dict():
+            network.load_state_dict(read_weights(bundle.weights))
     except RuntimeError as error:
         raise StainsegError(f"{bundle.weights}: not weights for this bundle's network; use its own") from error
     return network.eval()
+
+
+def load_network(bundle: Bundle) -> EncoderDecoders:
+    """The bundle's trained network. None of its configs is run."""
+    return cast(EncoderDecoders, load_weights(build_network(bundle.architecture), bundle))

@@ -1,0 +1,1 @@
+"""The one source of the shipped bundles' configs and metadata."""

@@ -1,0 +1,128 @@
+# Settings
+bundle_root: .
+dataset_dir: null          # a folder with source/ and target/, if those are not named apart
+source_dir: $str(@dataset_dir) + '/source' if @dataset_dir else None   # tiles or slides in the stain to be changed
+target_dir: $str(@dataset_dir) + '/target' if @dataset_dir else None   # and in the stain to reach
+output_dir: trained_hdgan  # becomes a bundle, with the way back in reverse/; the same command resumes a run in it
+mpp: null                  # for images whose file or manifest row gives none
+model_mpp: null            # the generator's spacing; if null, that of the coarser centre
+minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
+max_patches: 600           # of each centre, held in memory
+patch_microns: 128
+paired: true               # a source crop meets only target crops of its own density class
+edge_threshold: null       # a slope, with white as 1; if null, each centre gets its own
+thickness: 1.5             # augmentation: the most by which a pair's densities are scaled
+epochs: 20
+steps_per_epoch: 500
+batch_size: 4
+crop_size: 64
+averaged_window_px: 256    # when the trained bundle runs
+loss_weights: {to_target: 1, to_source: 1, cycle: 15}
+learning_rate: 0.001
+discriminator_learning_rate: 0.001
+decay_from: 0.3
+architecture: {{ architecture | flow }}
+discriminator: {width: 16, layers: 1, scales: 3, gradients: true}
+mixed_precision: true
+num_workers: 0
+seed: 0
+device_name: auto
+seconds_spent: 0           # on start-up, before this config was read
+
+imports:
+  - $import monai
+  - $import stainseg_monai
+  - $import torch
+  - $from stainseg_monai.core.bundle import Bundle
+  - $from stainseg_monai.networks import build_network
+  - $from stainseg_monai.networks.discriminator import GradientGuided
+  - $from stainseg_monai.stain.reference import Reference
+  - $from stainseg_monai.training.data.domains import coarser_spacing
+  - $from stainseg_monai.training.data.fields import tissue_patches
+  - $from stainseg_monai.training.processes import join_processes
+  - $from stainseg_monai.training.processes import leave_processes
+bundle: $Bundle(@bundle_root)
+device: $join_processes(@device_name)
+budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
+source_patches: $tissue_patches(@source_dir, @mpp, @max_patches, @patch_microns)
+target_patches: $tissue_patches(@target_dir, @mpp, @max_patches, @patch_microns)
+spacing: $@model_mpp or coarser_spacing(@source_patches, @target_patches)
+pairing:
+  _target_: stainseg_monai.training.DensityPairing
+  source:
+    _target_: stainseg_monai.training.Domain
+    name: "@source_dir"
+    data: "@source_patches"
+    model_mpp: "@spacing"
+    crop_size: "@crop_size"
+    edge_threshold: "@edge_threshold"
+  target:
+    _target_: stainseg_monai.training.Domain
+    name: "@target_dir"
+    data: "@target_patches"
+    model_mpp: "@spacing"
+    crop_size: "@crop_size"
+    edge_threshold: "@edge_threshold"
+  paired: "@paired"
+  seed: "@seed"
+network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
+network: $@network_def.to(@device)
+reverse_network: $build_network(@architecture).to(@device)
+discriminators: "$torch.nn.ModuleDict({name: GradientGuided(**@discriminator) for name in ('source', 'target')}).to(@device)"
+optimizer: $torch.optim.Adam([*@network.parameters(), *@reverse_network.parameters()], @learning_rate, (0.5, 0.999), fused=True)
+discriminator_optimizer: $torch.optim.Adam(@discriminators.parameters(), @discriminator_learning_rate, (0.5, 0.999), fused=True)
+
+train:
+  dataset: {_target_: stainseg_monai.training.PairedCrops, pairing: "@pairing", side: source, thickness: "@thickness"}
+  target: {_target_: stainseg_monai.training.PairedCrops, pairing: "@pairing", side: target, thickness: "@thickness"}
+  dataloader:
+    _target_: stainseg_monai.training.CropLoader
+    datasets: {source: "@train::dataset", target: "@train::target"}
+    batch_sizes: {source: "@batch_size", target: "@batch_size"}
+    num_workers: "@num_workers"
+  inferer: {_target_: SimpleInferer}
+  handlers:
+    - _target_: stainseg_monai.training.Checkpoints
+      output_dir: "@output_dir"
+      identity: ["@source_patches", "@target_patches", "@architecture", "@discriminator", "@paired", "@spacing", "@crop_size", "@seed", "@learning_rate", "@steps_per_epoch"]
+    - _target_: stainseg_monai.training.BundleWriter
+      bundle: "@bundle"
+      output_dir: "@output_dir"
+      network: "@network"
+      reference: $Reference.open(@target_dir or @bundle.reference_file)
+      architecture: "@architecture"
+      settings: {mpp: "@spacing", averaged_window_px: "@averaged_window_px"}
+    - _target_: stainseg_monai.training.BundleWriter
+      bundle: "@bundle"
+      output_dir: $str(@output_dir) + '/reverse'
+      network: "@reverse_network"
+      reference: $Reference.open(@source_dir or @bundle.reference_file)
+      architecture: "@architecture"
+      settings: "%train::handlers::1::settings"
+    - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
+  trainer:
+    _target_: stainseg_monai.training.AdversarialTrainer
+    device: "@device"
+    max_epochs: "@epochs"
+    epoch_length: "@steps_per_epoch"
+    budget: "@budget"
+    train_data_loader: "@train::dataloader"
+    decay_from: "@decay_from"
+    mixed: "@mixed_precision"
+    to_target: "@network"
+    to_source: "@reverse_network"
+    discriminators: "@discriminators"
+    generator_optimizer: "@optimizer"
+    discriminator_optimizer: "@discriminator_optimizer"
+    weights: "@loss_weights"
+    validator: "@validate::evaluator"
+    train_handlers: "@train::handlers"
+
+validate:
+  evaluator:
+    _target_: stainseg_monai.training.StyleEvaluator
+    device: "@device"
+    pairing: "@pairing"
+    generators: {to_target: "@network", to_source: "@reverse_network"}
+
+{% include "training/parts/lifecycle.yaml" %}

@@ -1,0 +1,72 @@
+"""The content of a bundle's configs and metadata, for all that write a bundle: shipping, training and upgrading."""
+
+import copy
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from stainseg_monai.core.bundle import COLOURS, Bundle, with_channels
+
+# `monai.bundle.load` looks for JSON only, and MONAI Label and Deploy prefer it.
+_ALSO_AS_JSON = ("inference", "train")
+
+
+def flow(value: Any) -> str:
+    """`value` as one line of YAML."""
+    plain = json.loads(json.dumps(value))  # tuples become lists, and nothing is written as an alias
+    return yaml.safe_dump([plain], default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True)[1:-2]
+
+
+def with_settings(text: str, settings: Mapping[str, Any]) -> str:
+    """A YAML config in which the top-level keys in `settings` have new values. Comments elsewhere are kept."""
+    config = yaml.safe_load(text)
+    for key, node in reversed(yaml.compose(text).value):
+        if key.value in settings and settings[key.value] != config[key.value]:
+            last = node
+            while isinstance(last, yaml.CollectionNode) and not last.flow_style:  # a block runs on to the next key
+                last = last.value[-1][1] if isinstance(last, yaml.MappingNode) else last.value[-1]
+            end = len(text[: last.end_mark.index].rstrip())
+            text = f"{text[: key.end_mark.index]}: {flow(settings[key.value])}{text[end:]}"
+    added = [f"{flow(key)}: {flow(value)}\n" for key, value in settings.items() if key not in config]
+    return text.rstrip("\n") + "\n" + "".join(added)
+
+
+def with_network(
+    metadata: Mapping[str, Any], architecture: Mapping[str, Any], channels: Sequence[str]
+) -> dict[str, Any]:
+    """A copy of `metadata` that describes this network: its architecture, channels and geometry."""
+    described = copy.deepcopy(with_channels(metadata, channels))
+    described["stainseg"]["architecture"] = dict(architecture)
+    if "patches" not in described["stainseg"]:  # a slide classifier sees features, not pixels
+        windows = architecture["name"] == "TransCycle"
+        described["stainseg"]["window_px"] = architecture.get("window_px", 128) if windows else 0
+    if list(channels) == COLOURS:
+        described["network_data_format"]["outputs"]["pred"]["format"] = "RGB"
+    return described
+
+
+def bundle_files(configs: Mapping[str, str], metadata: Mapping[str, Any]) -> dict[str, bytes]:
+    """The files for YAML `configs` (texts by name, such as `train`) and `metadata`, by their paths in a bundle."""
+    files = {f"configs/{name}.yaml": text.encode() for name, text in configs.items()}
+    for name in _ALSO_AS_JSON:
+        if name in configs:
+            files[f"configs/{name}.json"] = _as_json(yaml.safe_load(configs[name]))
+    return {**files, "configs/metadata.json": _as_json(metadata)}
+
+
+def files_like(source: Bundle, metadata: Mapping[str, Any]) -> dict[str, bytes]:
+    """All files of a new bundle but its weights, reference and card: those of `source`, made to fit `metadata`."""
+    architecture, configs = metadata["stainseg"]["architecture"], {}
+    for file in sorted((source.root / "configs").glob("*.yaml")):
+        text = file.read_text(encoding="utf-8")
+        is_stated = isinstance(yaml.safe_load(text).get("architecture"), dict)
+        configs[file.stem] = with_settings(text, {"architecture": architecture} if is_stated else {})
+    copied = [path for path in ("configs/logging.conf", "LICENSE") if (source.root / path).is_file()]
+    return {**{path: (source.root / path).read_bytes() for path in copied}, **bundle_files(configs, metadata)}
+
+
+def _as_json(content: Mapping[str, Any]) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
