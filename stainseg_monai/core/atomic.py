@@ -2,21 +2,25 @@
 
 import glob
 import hashlib
+import itertools
+import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock
 
+from stainseg_monai.core.errors import StainsegError
+
 _HELD: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
 
 
 def _companion(path: Path, tag: str) -> Path:
-    """Hidden, and named after `path` alone, so that the next process finds what a killed one left."""
+    """A hidden neighbour that is named after `path` alone, so that the next process finds what a killed one left."""
     return path.with_name(f".{tag}-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}")
 
 
@@ -44,17 +48,22 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which replaces `path` if the block succeeds."""
+def scratch_file(path: Path, then: Callable[[Path], object]) -> Iterator[Path]:
+    """Yield a scratch path beside `path`. If the block succeeds, the file is flushed to disk and passed to `then`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The name stays last, since some writers choose a format by its suffix.
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name[-100:]}")
     try:
         yield scratch
         _flush(scratch)
-        scratch.replace(path)
+        then(scratch)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def whole_file(path: Path) -> AbstractContextManager[Path]:
+    """Yield a scratch path, which replaces `path` if the block succeeds. For users' folders, use `Guard` instead."""
+    return scratch_file(path, then=lambda scratch: scratch.replace(path))
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -63,47 +72,68 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def remove_partial_files(path: Path) -> None:
-    """Those of killed writers of `path`. Every writer must hold a lock that the caller holds now."""
+    """Delete what killed writers of `path` left. Every writer must hold a lock that the caller holds now."""
     for scratch in path.parent.glob(f".partial-????????-{glob.escape(path.name[-100:])}"):
         scratch.unlink()
 
 
+def unused_name(path: Path) -> Path:
+    """The first of `nuclei.kept.csv`, `nuclei.kept-2.csv` and so on that is free."""
+    stem = Path(path.stem).stem if path.stem.lower().endswith((".ome", ".nii")) else path.stem
+    tags = (f"kept-{number}" if number > 1 else "kept" for number in itertools.count(1))
+    names = (path.with_name(f"{stem}.{tag}{path.name.removeprefix(stem)}") for tag in tags)
+    return next(name for name in names if not os.path.lexists(name))
+
+
 @contextmanager
-def reserved_folder(path: Path, replaces: frozenset[str], *others: Path) -> Iterator[None]:
-    """Lock `path`, and put right what a killed `whole_folder` left of it, and of `others` that its lock guards."""
+def reserved_folder(path: Path) -> Iterator[Path]:
+    """Lock the folder, and finish or undo a replacement that was killed. Yields its path, with a link followed."""
+    if path.is_symlink():
+        link, path = path, path.resolve()
+        if not path.parent.is_dir():
+            raise StainsegError(f"{link}: is a link to {path}, which is not there; connect it, or remove the link")
     with locked(path):
-        for folder in (path, *others):
-            _settle(folder, replaces)
-        yield
+        _settle(path)
+        yield path
 
 
 @contextmanager
-def whole_folder(path: Path, replaces: frozenset[str]) -> Iterator[Path]:
+def whole_folder(path: Path, replaces: Collection[str] | Callable[[Path], Collection[str]]) -> Iterator[Path]:
     """Yield a scratch folder, which becomes `path` if the block succeeds.
 
-    Of an earlier folder's entries, those named in `replaces` go and all others stay.
+    Args:
+        path: the folder, or a link to it.
+        replaces: the names of the earlier folder's entries to delete; all others are moved into the new one.
+            A function is called with the finished scratch folder, just before the exchange, to give the names.
     """
-    with reserved_folder(path, replaces):
+    with reserved_folder(path) as path:
         scratch = _companion(path, "partial")
         scratch.mkdir()
         try:
             yield scratch
-            for file in scratch.iterdir():
-                _flush(file)
+            for file in scratch.rglob("*"):
+                if file.is_file():
+                    _flush(file)
             if path.exists():
+                names = replaces(scratch) if callable(replaces) else replaces
+                _companion(path, "outdated").write_text(json.dumps(sorted(names)))
+                shutil.copymode(path, scratch)
                 path.rename(_companion(path, "replaced"))
             scratch.rename(path)
         finally:
-            _settle(path, replaces)
+            _settle(path)
 
 
-def _settle(path: Path, replaces: frozenset[str]) -> None:
-    earlier = _companion(path, "replaced")
+def _settle(path: Path) -> None:
+    earlier, journal = _companion(path, "replaced"), _companion(path, "outdated")
     if earlier.exists() and not path.exists():
         earlier.rename(path)
     elif earlier.exists():
+        outdated = json.loads(journal.read_text() or "[]") if journal.exists() else []
         for entry in earlier.iterdir():
-            if entry.name not in replaces:
-                entry.rename(path / entry.name)
+            if entry.name not in outdated:
+                place = path / entry.name
+                entry.rename(unused_name(place) if os.path.lexists(place) else place)
         shutil.rmtree(earlier)
+    journal.unlink(missing_ok=True)
     shutil.rmtree(_companion(path, "partial"), ignore_errors=True)

@@ -1,125 +1,147 @@
-"""CSV manifests: a row for each image, with its label, pixel size, patient and split."""
+"""CSV manifests: a row for each image, with its label, pixel size, patient, split and any other columns."""
 
-import csv
-import io
-import re
+import difflib
+import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
-
-import charset_normalizer
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.io.sources import Source
+from stainseg_monai.io.tables import WORKBOOK_SUFFIXES, plain_heading, read_table
 
-_COLUMNS = {
-    "image": ("image", "slide", "path", "file", "filename", "imagepath", "slidepath", "filepath", "imagefile"),
-    "label": ("label", "labels", "mask", "annotation", "class", "diagnosis"),
-    "mpp": ("mpp", "pixelsize", "micronsperpixel", "umperpixel"),
-    "group": ("patient", "group", "case", "patientid", "caseid"),
-    "split": ("split",),
-    "centre": ("centre", "center", "site", "hospital", "lab"),
-    "bag": ("bag",),
-    "region": ("region", "roi"),
+logger = logging.getLogger(__name__)
+
+# Each column's headings, as `plain_heading` gives them. Where a manifest has several, the first one counts.
+_HEADINGS = {
+    "image": "image slide path file filename imagepath slidepath filepath imagefile slidefile wsi wsipath wsifile",
+    "label": "label labels mask annotation class diagnosis labelpath labelfile maskpath maskfile annotationfile",
+    "types": "types typemap typesfile typespath",
+    "points": "points pointsfile pointspath",
+    "mpp": "mpp pixelsize micronsperpixel micronperpixel umperpixel umperpx umpx umpixel micronspixel micronspx "
+    "micronsperpx pixelsizeum pixelspacing",
+    "patient": "patient patientid case caseid subject subjectid group",
+    "split": "split",
+    "centre": "centre center site hospital lab",
+    "bag": "bag",
+    "region": "region roi regionfile roifile regionpath roipath",
+    "scene": "scene",
 }
+_COLUMNS = {name: headings.split() for name, headings in _HEADINGS.items()}
+_SETTINGS = ("image", "mpp", "region", "scene")
+_HINTS = {"mpp": ("mpp", "micron", "pixel", "resolution", "spacing", "magnification"), "region": ("region",)}
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("val", "valid", "validate", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-
 _MISSING = {"na", "n/a", "#n/a", "nan"}  # as R, Excel and pandas write an empty cell
-_WORKBOOKS = (".xlsx", ".xls", ".ods")
-MAX_MANIFEST_BYTES = 100_000_000
-
-Row = TypeVar("Row")
 
 
-@dataclass(frozen=True)
-class Entry:
-    image: Path
-    label: Path | None = None
-    mpp: float | None = None
-    group: str | None = None
-    split: str | None = None
-    region: Path | None = None
+class Entry(Source):
+    """Goes, with `read_rows`, once its callers take `Source`."""
 
-    @classmethod
-    def of_cells(cls, folder: Path, cells: Mapping[str, str]) -> "Entry":
-        paths = {key: folder / cells[key].replace("\\", "/") for key in ("image", "label", "region") if cells[key]}
-        return cls(
-            image=paths["image"],
-            label=paths.get("label"),
-            region=paths.get("region"),
-            mpp=PixelSize.stated(cells["mpp"]).x if cells["mpp"] else None,
-            group=cells["group"] or None,
-            split=cells["split"].lower() or None,
+    @staticmethod
+    def of_cells(folder: Path, cells: dict) -> Source:
+        return cells["source"]
+
+
+def read_rows(path: Path, parse: Callable) -> list:
+    return [
+        parse(
+            {"source": source, "image": source.relative_path.as_posix()}
+            | {name: cell_of(source, name) or "" for name in ("label", "centre", "bag")}
         )
+        for source in read_manifest(path)
+    ]
 
 
 def is_manifest(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", *_WORKBOOKS)
+    return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+
+
+def normalize_split(name: str) -> str:
+    """`Testing` and `test set` both become `test`. A name that is none of the three is only put in lower case."""
+    return _SPLITS.get(plain_heading(name).removesuffix("set"), name.strip().lower())
 
 
 def split_named(manifest: Path, name: str) -> str:
+    """For training, which knows no splits but train, validation and test."""
     if name not in _SPLITS:
         raise StainsegError(f"{manifest}: unknown split {name!r}; use train, validation or test")
     return _SPLITS[name]
 
 
-def read_manifest(path: Path) -> list[Entry]:
+def cell_of(source: Source, heading: str) -> str | None:
+    """A source's cell under a heading, however that is spelt, or under one of a standard column's other names."""
+    cells, wanted = {plain_heading(name): cell for name, cell in source.columns.items()}, plain_heading(heading)
+    return next((cells[name] for name in (wanted, *_COLUMNS.get(wanted, ())) if name in cells), None)
+
+
+def read_manifest(path: Path) -> list[Source]:
     """The manifest's rows, with paths resolved against its folder."""
-    return read_rows(path, lambda cells: Entry.of_cells(path.parent, cells))
-
-
-def read_rows(path: Path, parse: Callable[[dict[str, str]], Row]) -> list[Row]:
-    """`parse` gets each row's cells under their standard headings, with "" for those that are absent."""
-    header, rows, first_line = _table(path)
-    parsed = []
-    for line, row in enumerate(rows, start=first_line):
-        if any(row):
-            try:
-                parsed.append(parse(_cells(header, row)))
-            except StainsegError as error:
-                raise StainsegError(f"{path}, line {line}: {error}") from None
-    if not parsed:
-        raise StainsegError(f"{path}: no rows below the header; list one image a row")
-    return parsed
-
-
-def _table(path: Path) -> tuple[list[str], list[list[str]], int]:
-    text = _text(path)
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-        try:
-            rows = [[cell.strip() for cell in row] for row in reader]
-        except csv.Error as error:
-            raise StainsegError(f"{path}, line {reader.line_num}: {error}; close the quotation mark") from error
-        for line, row in enumerate(rows, start=1):
-            header = [re.sub(r"\(.*\)|\[.*\]|[ _-]", "", cell.lower()) for cell in row]  # "Pixel size (µm)"
-            if any(name in header for name in _COLUMNS["image"]):
-                return header, rows[line:], line + 1
-    raise StainsegError(f"{path}: no column is headed 'image'; add a header row such as image,mpp")
-
-
-def _text(path: Path) -> str:
-    if path.stat().st_size > MAX_MANIFEST_BYTES:
-        raise StainsegError(f"{path}: past the limit of {MAX_MANIFEST_BYTES // 10**6} MB for a manifest; split it")
-    decoded = charset_normalizer.from_path(path, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if path.suffix.lower() in _WORKBOOKS or decoded is None:
-        raise StainsegError(f"{path}: not a text file; save it as 'CSV UTF-8'")
-    return str(decoded)
-
-
-def _cells(header: list[str], row: list[str]) -> dict[str, str]:
-    if any(row[len(header) :]):
-        raise StainsegError("more cells than headings; quote values that hold the separator")
-    given = dict(zip(header, row, strict=False))
-    cells = {
-        key: next((given.get(name, "") for name in names if name in header), "") for key, names in _COLUMNS.items()
+    header, rows = read_table(path, _COLUMNS["image"])
+    plain = list(map(plain_heading, header))
+    places = {
+        name: next((plain.index(heading) for heading in headings if heading in plain), None)
+        for name, headings in _COLUMNS.items()
     }
-    cells |= {key: "" for key in ("mpp", "region") if cells[key].lower() in _MISSING}
+    others = _other_columns(header, {places[name] for name in _SETTINGS})
+    _warn_of_near_misses(path, [name for name, place in others.items() if place not in places.values()], places)
+    sources = []
+    for line, row in rows:
+        cells = {name: "" if place is None else row[place] for name, place in places.items()}
+        try:
+            sources.append(_source(path, cells, {name: row[place] for name, place in others.items()}))
+        except StainsegError as error:
+            raise StainsegError(f"{path}, line {line}: {error}") from None
+    if not sources:
+        raise StainsegError(f"{path}: no rows below the header; list one image a row")
+    return sources
+
+
+def _other_columns(header: list[str], taken: set[int | None]) -> dict[str, int]:
+    """Their places by heading. A heading that is repeated gets its column's number."""
+    others: dict[str, int] = {}
+    for place, heading in enumerate(header):
+        if heading and place not in taken:
+            others[f"{heading} ({place + 1})" if heading in others else heading] = place
+    return others
+
+
+def _warn_of_near_misses(path: Path, unknown: list[str], places: Mapping[str, int | None]) -> None:
+    absent = [name for name in ("mpp", "region", "split", "patient", "label") if places[name] is None]
+    for heading in unknown:
+        plain = plain_heading(heading)
+        for name in absent:
+            is_close = difflib.get_close_matches(plain, _COLUMNS[name], cutoff=0.8)
+            if is_close or any(hint in plain for hint in _HINTS.get(name, (name,))):
+                logger.warning("%s: the column %r sets nothing; if it is the %s, head it %r", path, heading, name, name)
+
+
+def _source(manifest: Path, cells: Mapping[str, str], columns: dict[str, str]) -> Source:
     if not cells["image"]:
         raise StainsegError("the image cell is empty; fill it in or delete the row")
-    return cells
+    given = {name: cell for name, cell in cells.items() if cell and (name == "image" or cell.lower() not in _MISSING)}
+    files = ("image", "label", "region", "types", "points")
+    paths = {name: manifest.parent / given[name].replace("\\", "/") for name in files if name in given}
+    return Source(
+        image=paths["image"],
+        label=paths.get("label"),
+        region=paths.get("region"),
+        types=paths.get("types"),
+        points=paths.get("points"),
+        mpp=PixelSize.stated(given["mpp"]).x if "mpp" in given else None,
+        patient=given.get("patient"),
+        split=normalize_split(given["split"]) if "split" in given else None,
+        scene=_scene(given["scene"]) if "scene" in given else None,
+        columns=columns,
+        listed_in=manifest,
+    )
+
+
+def _scene(cell: str) -> int:
+    number = cell.lower().removeprefix("scene").removesuffix(".0").strip()
+    if not number.isdecimal() or int(number) < 1:
+        raise StainsegError(f"the scene must be a number, counted from 1, not {cell!r}")
+    return int(number) - 1

@@ -45,7 +45,7 @@ def test_a_kill_at_every_step_leaves_the_old_folder_or_the_new_and_the_users_fil
         process.start()
         process.join()
         assert not folder.exists() or (folder / "a").read_text() == (folder / "b").read_text()
-        with reserved_folder(folder, OURS):
+        with reserved_folder(folder):
             seen.add(age := (folder / "a").read_bytes())
         assert contents(folder.parent) == {"slide": False, "slide/a": age, "slide/b": age, "slide/notes": b"old"}
         if process.exitcode == 0:

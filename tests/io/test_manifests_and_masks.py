@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from stainseg_monai import StainsegError
 from stainseg_monai.io.annotations.labels import read_labels
-from stainseg_monai.io.manifest import Entry, read_manifest
+from stainseg_monai.io.manifest import read_manifest
+from stainseg_monai.io.sources import Source
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 
@@ -23,7 +24,7 @@ from stainseg_monai.metrics.segmentation import segmentation_scores
 )
 def test_manifests_as_people_save_them(text, tmp_path):
     (tmp_path / "list.csv").write_bytes(text.encode())
-    assert read_manifest(tmp_path / "list.csv") == [Entry(tmp_path / "sub/a é.png", mpp=0.25)]
+    assert read_manifest(tmp_path / "list.csv") == [Source(tmp_path / "sub/a é.png", mpp=0.25)]
 
 
 @pytest.mark.parametrize(
@@ -83,4 +84,4 @@ def test_a_manifest_reads_alike_from_any_spreadsheet(tmp_path_factory, name, enc
     rows = [[f"sep={separator}"], ["Image Path", "Pixel size (um)", "ROI"], [name, '"0,25"', "NA"], ["", "", ""]]
     path = tmp_path_factory.getbasetemp() / "list.TXT"
     path.write_bytes(newline.join(map(separator.join, rows)).encode(encoding))
-    assert read_manifest(path) == [Entry(path.parent / name, mpp=0.25)]
+    assert read_manifest(path) == [Source(path.parent / name, mpp=0.25)]

@@ -78,8 +78,7 @@ def analyse_file(
 @contextmanager
 def reserved_results(job: Job, output_dir: Path) -> Iterator[Path]:
     """The job's folder, which no other run touches meanwhile."""
-    first, *others = job.possible_folders(output_dir)
-    with reserved_folder(first, _OUR_FILES, *others):
+    with reserved_folder(job.possible_folders(output_dir)[0]):
         yield job.folder(output_dir)
 
 
