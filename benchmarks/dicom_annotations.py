@@ -7,8 +7,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from stainseg_monai.interior.atomic import whole_file
+
 from stainseg_monai import Analyzer
-from stainseg_monai.core.atomic import whole_file
 from stainseg_monai.io.dicom.annotations import AnnotationWriter
 from stainseg_monai.io.dicom.derivation import Derivation
 from stainseg_monai.io.slides.opening import open_slide
@@ -23,7 +24,9 @@ def main(source: str, path: str) -> None:
         derivation = Derivation(slide, slide.pixel_size(), "fast", {})
     with whole_file(Path(path)) as scratch, closing(AnnotationWriter(scratch, derivation)) as writer:
         for repeat in range(-(-NUCLEI // len(tile.nuclei))):
-            nuclei = tile.nuclei.shifted(repeat % COLUMNS * tile.core.width, repeat // COLUMNS * tile.core.height)
+            nuclei = tile.nuclei.shifted(
+                repeat % COLUMNS * tile.interior.width, repeat // COLUMNS * tile.interior.height
+            )
             writer.add(nuclei.vertices, nuclei.ring_sizes, tile.table)
         writer.finish()
 

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.options import Options
 
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer
 
 __version__ = "0.2.0"
-__all__ = ["Analyzer", "StainsegError", "__version__"]
+__all__ = ["Analyzer", "Options", "StainsegError", "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,7 @@ from stainseg_monai.commands.serving import label
 from stainseg_monai.commands.tools import attention, demo, export, styles
 from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command, train_hdgan, train_mil
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.process import tune_process
 
 COMMANDS: dict[str, Any] = {
     "run": run,
@@ -37,6 +38,7 @@ COMMANDS: dict[str, Any] = {
     "label": label,
     "demo": demo,
 }
+_SHORT_FLAGS = {"r": "reference", "d": "device", "w": "workspace"}  # where a first letter fits several options
 
 
 def _unknown(kind: str, word: str, known: Sequence[str]) -> StainsegError:
@@ -64,8 +66,8 @@ def _checked(command: Callable, words: list[str]) -> list[str]:
         flag, has_value, value = word.partition("=")
         name = flag.lstrip("-").replace("-", "_")
         matches = [option for option in options if name in (option, option[0])]
-        if name == "r" and "reference" in matches:  # it was the only match before --region came
-            matches = ["reference"]
+        if _SHORT_FLAGS.get(name) in matches:
+            matches = [_SHORT_FLAGS[name]]
         if len(matches) != 1:
             raise _unknown("option", flag, [f"--{option}" for option in options])
         if not has_value and (not words or words[0].startswith("--")):
@@ -87,7 +89,10 @@ def _dispatch(words: list[str]) -> None:
         text = fire.helptext.HelpText(command, fire.trace.FireTrace(command, name=name))
         print(re.sub(r" +(Type: .*|Default: None)\n", "", text).replace(f"'{name}'", name))
     else:
-        fire.Fire(command, _checked(command, words), name)
+        checked = _checked(command, words)
+        if name.split()[1] != "train":  # training keeps OpenCV's threads
+            tune_process()
+        fire.Fire(command, checked, name)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,9 +5,8 @@ from functools import cache
 import cv2
 import numpy as np
 
-from stainseg_monai.analysis.runtimes.opening import Runtime
+from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.tiling import with_halo
-from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.io.slides.slide import Slide
@@ -17,8 +16,8 @@ from stainseg_monai.stain.tissue import away_from_glass, has_tissue, tissue_shar
 
 
 def _change(generated: np.ndarray, model_rgb: np.ndarray) -> np.ndarray:
-    """In grey levels, H×W×3, from a network's output that ends in red, green and blue."""
-    return cv2.subtract(cv2.merge([plane.clip(0, 1) * 255 for plane in generated[-3:]]), model_rgb, dtype=cv2.CV_32F)
+    """The H×W×3 change in grey levels, given a network's 3×H×W red, green and blue."""
+    return cv2.subtract(cv2.merge([plane.clip(0, 1) * 255 for plane in generated]), model_rgb, dtype=cv2.CV_32F)
 
 
 def _changed(rgb: np.ndarray, change: np.ndarray, grid: ModelGrid) -> np.ndarray:
@@ -47,17 +46,14 @@ def _taper(side: int) -> np.ndarray:
 class Restainer:
     """Restains any box of one slide. A pixel's colour does not depend on the box that it is asked for in."""
 
-    def __init__(
-        self, generator: Bundle, runtime: Runtime, slide: Slide, pixel_size: PixelSize, sample: ColourSample
-    ) -> None:
-        self._runtime, self._slide, self._glass = runtime, slide, sample.glass
-        self._grid = ModelGrid.over(pixel_size, generator.settings["mpp"])
-        self._attention_px = generator.settings["window_px"]
-        self._window_px: int = generator.settings.get("averaged_window_px", 0)
+    def __init__(self, generator: Model, slide: Slide, pixel_size: PixelSize, sample: ColourSample) -> None:
+        self._generator, self._slide, self._glass = generator, slide, sample.glass
+        self._grid = ModelGrid.over(pixel_size, generator.spec.mpp)
+        self._window_px = generator.spec.averaged_window_px
         self._change_of_glass = np.zeros(3, np.float32)
         if self._window_px and not sample.is_blank:
             bare = np.full((4 * CELL, 4 * CELL, 3), np.rint(sample.glass), np.uint8)
-            self._change_of_glass = _change(runtime(bare), bare)[CELL:-CELL, CELL:-CELL].mean(axis=(0, 1))
+            self._change_of_glass = _change(self._generate(bare), bare)[CELL:-CELL, CELL:-CELL].mean(axis=(0, 1))
 
     def __call__(self, box: Box) -> np.ndarray:
         outer = self._with_context(box).clip(self._slide.bounds)
@@ -66,12 +62,15 @@ class Restainer:
         if self._window_px:
             rgb = _changed(rgb, self._averaged_change(model_rgb), self._grid)
         elif has_tissue(tissue_share(model_rgb)).any():
-            rgb = restained_tissue(rgb, model_rgb, self._runtime(model_rgb), self._glass, self._grid)
+            rgb = restained_tissue(rgb, model_rgb, self._generate(model_rgb), self._glass, self._grid)
         return np.ascontiguousarray(rgb[box.within(outer)])
+
+    def _generate(self, model_rgb: np.ndarray) -> np.ndarray:
+        return self._generator.infer(model_rgb)[self._generator.spec.colour_channels]
 
     def _with_context(self, box: Box) -> Box:
         if not self._window_px:
-            return with_halo(box, self._grid, self._attention_px)
+            return with_halo(box, self._grid, self._generator.spec)
         stride = [self._window_px // 2 // CELL * side for side in self._grid]
         return box.snap(*stride).grow(*stride)
 
@@ -86,6 +85,6 @@ class Restainer:
                 part, taper = window.within(bounds), _taper(side)[: window.height, : window.width]
                 is_bare = not tissue[*(slice(span.start // CELL, span.stop // CELL) for span in part)].any()
                 seen = model_rgb[part]
-                total[part] += taper * (self._change_of_glass if is_bare else _change(self._runtime(seen), seen))
+                total[part] += taper * (self._change_of_glass if is_bare else _change(self._generate(seen), seen))
                 weights[part] += taper
         return total / weights

@@ -3,36 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from stainseg_monai.analysis.cover import Cover
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.measurements import Table, measure_shapes
 
 
-class Cover(NamedTuple):
-    """What lies in a tile's core, as far as it is in the region. `tissue` flags the cells of the tile's window."""
-
-    tissue: np.ndarray
-    tissue_mm2: float
-    ink_mm2: float
-    searched_mm2: float
-
-
 @dataclass
 class TileResult:
-    """The nuclei that `core` owns. They may reach beyond it, but lie within `window`, which the pixels cover."""
+    """The nuclei that `interior` owns. They may reach beyond it, but lie within `window`, which the pixels cover."""
 
-    core: Box
+    interior: Box
     window: Box
     pixel_size: PixelSize
     raw: np.ndarray
     nuclei: Nuclei
     cover: Cover
-    normalize: Callable[[np.ndarray], np.ndarray]
+    normalize: Callable[[], np.ndarray]
     hematoxylin_per_level: np.ndarray  # 256×1×3: what each level of each channel adds to the hematoxylin density
 
     def __post_init__(self) -> None:
@@ -41,9 +32,13 @@ class TileResult:
         self._table: Table | None = None
 
     @property
+    def core(self) -> Box:
+        return self.interior
+
+    @property
     def normalized(self) -> np.ndarray:
         if self._normalized is None:
-            self._normalized = self.normalize(self.raw)
+            self._normalized = self.normalize()
         return self._normalized
 
     @property
@@ -71,7 +66,7 @@ class Result:
         self.count = 0
         self.tissue_mm2 = sum(tile.cover.tissue_mm2 for tile in tiles)
         for tile in tiles:
-            self.normalized[tile.core.within(bounds)] = tile.normalized[tile.core.within(tile.window)]
+            self.normalized[tile.interior.within(bounds)] = tile.normalized[tile.interior.within(tile.window)]
             tile.nuclei.paint(self.labels, bounds, first_id=self.count + 1)
             self.count += len(tile.nuclei)
 

@@ -12,9 +12,9 @@ import numpy as np
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.core.grid import CELL, ModelGrid
+from stainseg_monai.core.model_spec import ModelSpec
 
-HALO_CELLS = 3  # 24 µm at 0.5 µm/px: the far end of a large nucleus, and the network's view beyond it
-MIN_TILE, MAX_TILE = 64, 8192
+_MIN_HALO_PX = 48  # 24 µm at 0.5 µm/px, which holds the far end of a large nucleus
 _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
 _MAX_WORKERS = 8
 
@@ -23,37 +23,54 @@ Outcome = TypeVar("Outcome")
 
 
 class Tile(NamedTuple):
-    """Cores cover the slide exactly once; a core owns the nuclei whose seed lies in it. Windows add context."""
+    """The tiles' interiors cover the slide exactly once, and each owns the nuclei whose seed lies in it.
 
-    core: Box
+    The window is the interior and its halo, which gives the network its context.
+    """
+
+    interior: Box
     window: Box
+
+    def cell_centres(self, grid: ModelGrid) -> tuple[np.ndarray, ...]:
+        """The x and the y of each cell of the window, in image pixels."""
+        columns, rows = self._cell_edges(grid)
+        return np.meshgrid(columns[:-1] + grid.x / 2, rows[:-1] + grid.y / 2)
+
+    def interior_pixels(self, grid: ModelGrid) -> np.ndarray:
+        """How many of the interior's pixels lie in each cell of the window."""
+        (columns, rows), (left, top, right, bottom) = self._cell_edges(grid), self.interior
+        return np.outer(np.diff(rows.clip(top, bottom)), np.diff(columns.clip(left, right)))
+
+    def _cell_edges(self, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray]:
+        left, top, right, bottom = self.window.snap(*grid)
+        return np.arange(left, right + 1, grid.x), np.arange(top, bottom + 1, grid.y)
 
 
 def plan_tiles(
-    bounds: Box, grid: ModelGrid, tile_size: int | None, window_px: int = 0, within: Box | None = None
+    bounds: Box, grid: ModelGrid, spec: ModelSpec, tile_size: int | None, within: Box | None = None
 ) -> list[Tile]:
-    """Tiles row by row, over `bounds` or the part `within`.
+    """The tiles of `bounds`, or of its part `within`, row by row.
 
-    The default size is a power of two, so that cores fall on stored tiles.
+    The default size is a power of two, so that interiors line up with the tiles in which slides are stored.
     """
     if tile_size is None:
         tile_size = min(2 ** round(np.log2(_MODEL_TILE * min(grid) / CELL)), 4096)
     elif tile_size > (largest := _MAX_MODEL_TILE * min(grid) // CELL):
         raise StainsegError(f"tile_size {tile_size} needs too much memory at this pixel size; use {largest} or less")
     part = bounds.clip(within or bounds)
-    cores = [cell.clip(part) for cell in part.cells(tile_size, tile_size)] if part.area else []
-    return [Tile(core, with_halo(core, grid, window_px).clip(bounds)) for core in cores]
+    interiors = [cell.clip(part) for cell in part.cells(tile_size, tile_size)] if part.area else []
+    return [Tile(interior, with_halo(interior, grid, spec).clip(bounds)) for interior in interiors]
 
 
-def with_halo(box: Box, grid: ModelGrid, window_px: int = 0) -> Box:
-    """Grown by whole cells, and by whole attention windows if there are any, so that those stay anchored too."""
-    block = math.lcm(window_px or CELL, CELL) // CELL
-    halo = -(-HALO_CELLS // block) * block
-    return box.snap(block * grid.x, block * grid.y).grow(halo * grid.x, halo * grid.y)
+def with_halo(box: Box, grid: ModelGrid, spec: ModelSpec) -> Box:
+    """Grow a box by the model's halo, in whole blocks, so that its strides and attention windows stay anchored."""
+    block_cells = spec.block_px // CELL
+    halo_cells = math.ceil(_MIN_HALO_PX / spec.block_px) * block_cells
+    return box.snap(block_cells * grid.x, block_cells * grid.y).grow(halo_cells * grid.x, halo_cells * grid.y)
 
 
 def default_workers() -> int:
-    """The cores that this process may use, up to the number that the interpreter's lock lets stay busy."""
+    """One for each processor core that this process may use, up to as many as Python's global lock keeps busy."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MAX_WORKERS)
 

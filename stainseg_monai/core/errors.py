@@ -1,2 +1,2 @@
 class StainsegError(ValueError):
-    """A fault that the user can mend. The message is one line: what, why and the remedy."""
+    """An error that the user can fix. Its message is one line that names the input, the cause and the remedy."""

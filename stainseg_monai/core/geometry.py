@@ -7,6 +7,7 @@ from stainseg_monai.core.errors import StainsegError
 
 MIN_MPP = 0.05
 MAX_MPP = 2.5
+CELL = 16  # network pixels along the side of a cell, the unit of `ModelGrid`
 
 
 class Box(NamedTuple):
@@ -82,18 +83,18 @@ class PixelSize(NamedTuple):
         return all(MIN_MPP <= side <= MAX_MPP for side in self)
 
     @classmethod
-    def stated(cls, mpp: object) -> "PixelSize":
-        """Check a pixel size that the user gave."""
+    def stated(cls, mpp: object, name: str = "mpp") -> "PixelSize":
+        """Check a pixel size that the user gave for the option called `name`."""
         if isinstance(mpp, PixelSize):
             size = mpp
         else:
             try:
                 size = cls(*[float(str(mpp).replace(",", "."))] * 2)
             except ValueError:
-                raise StainsegError(f"mpp must be a number of µm per pixel, such as 0.25, not {mpp!r}") from None
+                raise StainsegError(f"{name} must be µm per pixel, a number such as 0.25, not {mpp!r}") from None
         if not size.plausible:
             raise StainsegError(
-                f"mpp {size.mean:g} is implausible: give µm per pixel between {MIN_MPP} and {MAX_MPP} "
+                f"{name} {size.mean:g} is implausible: give µm per pixel between {MIN_MPP} and {MAX_MPP} "
                 "(about 0.25 at 40×, 0.5 at 20×)"
             )
         return size

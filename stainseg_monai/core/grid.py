@@ -5,9 +5,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.geometry import CELL, Box, PixelSize
 
-CELL = 16  # network pixels along a cell's side
+__all__ = ["CELL", "ModelGrid"]
 
 
 class ModelGrid(NamedTuple):
@@ -23,6 +23,11 @@ class ModelGrid(NamedTuple):
     @classmethod
     def over(cls, pixel_size: PixelSize, model_mpp: float) -> "ModelGrid":
         return cls(*(max(1, round(CELL * model_mpp / side)) for side in pixel_size))
+
+    def cells(self, box: Box) -> Box:
+        """The cells that a box of image pixels touches, counted from the origin."""
+        left, top, right, bottom = box.snap(self.x, self.y)
+        return Box(left // self.x, top // self.y, right // self.x, bottom // self.y)
 
     def to_model(self, rgb: np.ndarray) -> np.ndarray:
         """Resample pixels that start on a cell's corner, mirroring the far edges to fill the last cells."""

@@ -1,6 +1,7 @@
 """A set of nuclei, held as flat arrays so that no step loops over them in Python."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,19 +18,35 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Nuclei:
-    """Each nucleus is one ring of vertices, and the horizontal runs of pixels inside that ring.
+    """Outlines with named attributes. The pixel in row y and column x covers x..x+1 and y..y+1.
 
-    The pixel in row y and column x covers x..x+1 and y..y+1.
+    Args:
+        vertices: V×2 (x, y) coordinates, one ring after another. A ring does not repeat its first vertex.
+        ring_sizes: the number of vertices of each of the N nuclei.
+        runs: R×4 (nucleus, y, x, length), the horizontal runs of pixels inside the rings, sorted by nucleus.
+        attributes: an array of N values under each name. The decoder gives `confidence`, and for a model with types
+            also `type`, an index into `ModelSpec.types`, and `type_confidence`.
     """
 
-    vertices: np.ndarray  # V×2 (x, y), ring after ring; a ring does not repeat its first vertex
-    ring_sizes: np.ndarray  # N
-    runs: np.ndarray  # R×4 (nucleus, y, x, length), in order of nucleus
-    confidence: np.ndarray  # N, from 0 to 1
+    vertices: np.ndarray
+    ring_sizes: np.ndarray
+    runs: np.ndarray
+    attributes: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def none(cls) -> "Nuclei":
-        return cls(np.zeros((0, 2)), np.zeros(0, np.intp), np.zeros((0, 4), np.intp), np.zeros(0))
+        return cls(np.zeros((0, 2)), np.zeros(0, np.intp), np.zeros((0, 4), np.intp))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """The attribute of that name. An empty set has every attribute."""
+        return self.attributes[name] if len(self) else np.zeros(0, np.intp)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self["confidence"]
+
+    def with_attributes(self, **attributes: np.ndarray) -> "Nuclei":
+        return replace(self, attributes={**self.attributes, **attributes})
 
     def __len__(self) -> int:
         return len(self.ring_sizes)
@@ -53,14 +70,14 @@ class Nuclei:
 
     def shifted(self, x: int, y: int) -> "Nuclei":
         runs = self.runs + np.array([0, y, x, 0])
-        return Nuclei(self.vertices + np.array([x, y]), self.ring_sizes, runs, self.confidence)
+        return Nuclei(self.vertices + np.array([x, y]), self.ring_sizes, runs, self.attributes)
 
     def chosen(self, keep: np.ndarray) -> "Nuclei":
+        """The nuclei whose flag in `keep` is set."""
         runs = self.runs[keep[self.runs[:, 0]]]
         runs[:, 0] = np.cumsum(keep)[runs[:, 0]] - 1
-        return Nuclei(
-            self.vertices[np.repeat(keep, self.ring_sizes)], self.ring_sizes[keep], runs, self.confidence[keep]
-        )
+        attributes = {name: values[keep] for name, values in self.attributes.items()}
+        return Nuclei(self.vertices[np.repeat(keep, self.ring_sizes)], self.ring_sizes[keep], runs, attributes)
 
     @cached_property
     def centroids(self) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +86,7 @@ class Nuclei:
         return across / self.pixel_counts, down / self.pixel_counts
 
     def pixels(self, box: Box) -> np.ndarray:
-        """Nucleus after nucleus, flat indices into an array that covers `box`, which must hold them all."""
+        """Each nucleus's pixels in turn, as flat indices into an array that covers `box`, which must hold them all."""
         _, y, x, length = self.runs.T
         return ranges((y - box.top) * box.width + x - box.left, length)
 

@@ -1,8 +1,29 @@
-"""Trace every outline in a label map at once.
+"""Trace every outline in a label map at once, with no loop over nuclei or pixels.
 
-An edge is a pixel's side that faces another id, directed clockwise around its pixel. Each edge has one
-successor, so the edges fall into rings. Outlines join the midpoints of the edges: no two edges share a
-midpoint, so a ring never touches itself, and it encloses just the centres of its own pixels.
+An edge is a pixel's side that faces another id, directed clockwise around its pixel. Each edge has one successor, so
+the edges fall into rings. Outlines join the midpoints of the edges. No two edges share a midpoint, so a ring never
+touches itself, and it encloses just the centres of its own pixels.
+
+A worked example, for a nucleus of three pixels A, B and C:
+
+        0   1   2   x
+      0 +-a-+
+        h A b
+      1 +   +-c-+
+        g B   C d
+      2 +-f-+-e-+
+      y
+
+1. `_edges` finds the eight edges a to h, and each one's successor from the two pixels ahead of it. If the pixel
+   straight ahead is not the nucleus's, the ring turns right around the same pixel (a to b). If it is, and so is the
+   pixel beside it on the outer side, the ring turns left (b to c). Otherwise it goes straight on (e to f).
+2. `_rings` gives each edge the lowest-numbered edge of its ring, here a, and the number of steps to it. That sorts
+   the edges into rings, and each ring into order.
+3. A ring's area is the x of its right edges less the x of its left edges: (1 + 2) - (0 + 0) = 3. A hole runs the other
+   way round, so its area is negative. Each id keeps its largest ring, which drops stray pieces and fills holes.
+4. Midpoints on a straight line are dropped. Here b and c lie on the line from a to d, which leaves the vertices
+   a (0.5, 0), d (2, 1.5), e (1.5, 2), f (0.5, 2), g (0, 1.5) and h (0, 0.5).
+5. `_runs` pairs left with right edges, h with b and g with d, to give the runs of pixels inside the ring.
 """
 
 import numpy as np
@@ -50,7 +71,7 @@ def trace(bordered: np.ndarray, min_pixels: float = 0) -> tuple[Nuclei, np.ndarr
     vertices = np.stack([x - 1, y - 1], axis=1) + _MIDPOINT.take(side[corners], axis=0)
     ring_sizes = np.bincount(nucleus.compress(is_corner), minlength=len(kept))
     runs = _runs(nucleus, pixel[edges], side[edges], bordered.shape)
-    return Nuclei(vertices, ring_sizes, runs, np.ones(len(kept))), ids.astype(np.intp)
+    return Nuclei(vertices, ring_sizes, runs), ids.astype(np.intp)
 
 
 def _edges(flat: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

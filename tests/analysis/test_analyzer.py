@@ -13,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.runtimes.opening import TorchRuntime
+from stainseg_monai.analysis.runtimes.on_torch import TorchRuntime
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.networks.loading import load_network
 
 
 @pytest.mark.parametrize("model", ["fast", "fast-research", "teacher", "student"])
@@ -75,7 +76,7 @@ def test_pytorch_and_openvino_agree(device, tissue):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     on_torch = Analyzer()
-    on_torch.runtime = TorchRuntime(on_torch.bundle, device, exact=False)
+    on_torch.detector.runtime = TorchRuntime(load_network(on_torch.bundle), device, exact=False)
     assert segmentation_scores(on_torch(tissue[0], 0.25).labels, analyzer(tissue[0], 0.25).labels)["pq"] > 0.97
 
 
@@ -104,7 +105,8 @@ def test_real_glass_yields_no_nuclei(name, analyzer, real_data):
 def test_many_threads_may_make_a_processs_first_calls_at_once():
     code = """
 import sys, threading, numpy, stainseg_monai
-runtime, gate, rgb = stainseg_monai.Analyzer(workers=8).runtime, threading.Barrier(8), numpy.zeros((32, 48, 3), "u1")
+runtime = stainseg_monai.Analyzer(workers=8).detector.runtime
+gate, rgb = threading.Barrier(8), numpy.zeros((32, 48, 3), "u1")
 sys.setswitchinterval(1e-6)
 threads = [threading.Thread(target=lambda: (gate.wait(), print(runtime(rgb).shape))) for _ in range(8)]
 for thread in threads:
@@ -130,7 +132,7 @@ def test_high_quality_gives_the_same_nuclei_whichever_way_up(tissue):
 
 
 def test_tiles_that_wait_for_pytorch_run_as_one_batch_and_get_their_own_maps(tissue):
-    runtime, batches = TorchRuntime(Bundle.find("fast"), "cpu", exact=True), []
+    runtime, batches = TorchRuntime(load_network(Bundle.find("fast")), "cpu", exact=True), []
     tiles = [tissue[0][top : top + 32, :width] for top in (0, 100, 200) for width in (32, 48)]
     alone = [runtime(tile) for tile in tiles]
     runtime._network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))

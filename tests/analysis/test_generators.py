@@ -6,6 +6,7 @@ from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.cli import main
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.stain.methods import DEFAULT_METHOD
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
 each_generator = pytest.mark.parametrize("model", ["teacher", "student"])
@@ -34,7 +35,7 @@ def test_a_generator_as_normalizer_leaves_the_models_nuclei(analyzer, off_colour
 
 
 def test_a_reference_is_never_ignored(tissue):
-    assert Analyzer("teacher", reference=tissue[0]).normalizer == "vahadane"
+    assert Analyzer("teacher", reference=tissue[0]).normalizer.name == DEFAULT_METHOD
     with pytest.raises(StainsegError, match="leave out --reference"):
         Analyzer(normalizer="teacher", reference=tissue[0])
 

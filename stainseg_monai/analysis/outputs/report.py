@@ -66,16 +66,18 @@ class ReportSink(Sink):
     def add_unordered(self, tile: TileResult) -> None:
         _ = tile.table
         whole = Box(0, 0, *self._overviews.shape[2:0:-1])
-        place = Box(*(round(edge * self._scale) for edge in tile.core))
+        place = Box(*(round(edge * self._scale) for edge in tile.interior))
         if not place.area:
             return
         for overview, pixels in zip(self._overviews, (tile.raw, tile.normalized), strict=True):
             # Averaging a few samples for each pixel looks the same as averaging them all.
-            core, size = pixels[tile.core.within(tile.window)], np.array([place.width, place.height])
+            interior, size = pixels[tile.interior.within(tile.window)], np.array([place.width, place.height])
             if self._scale < 1 / 2:
-                core = cv2.resize(core, (4 if self._scale < 1 / 8 else 2) * size, interpolation=cv2.INTER_LINEAR)
+                interior = cv2.resize(
+                    interior, (4 if self._scale < 1 / 8 else 2) * size, interpolation=cv2.INTER_LINEAR
+                )
             interpolation = cv2.INTER_AREA if self._scale < 1 / 2 else cv2.INTER_LINEAR
-            overview[place.within(whole)] = cv2.resize(core, size, interpolation=interpolation)
+            overview[place.within(whole)] = cv2.resize(interior, size, interpolation=interpolation)
 
     def add(self, tile: TileResult, first_id: int) -> None:
         if not len(tile.nuclei):
@@ -107,10 +109,10 @@ class ReportSink(Sink):
 
     def _consider_close_up(self, tile: TileResult, x: np.ndarray, y: np.ndarray) -> None:
         """Keep the most crowded fields, one a tile."""
-        width, height = np.minimum(np.divide(_CLOSE_UP_MICRONS, tile.pixel_size), tile.core.shape[::-1]).astype(int)
+        width, height = np.minimum(np.divide(_CLOSE_UP_MICRONS, tile.pixel_size), tile.interior.shape[::-1]).astype(int)
         some = slice(None, None, max(1, len(x) // 16))
-        lefts = (x[some] - width / 2).clip(tile.core.left, tile.core.right - width).astype(int)[:, None]
-        tops = (y[some] - height / 2).clip(tile.core.top, tile.core.bottom - height).astype(int)[:, None]
+        lefts = (x[some] - width / 2).clip(tile.interior.left, tile.interior.right - width).astype(int)[:, None]
+        tops = (y[some] - height / 2).clip(tile.interior.top, tile.interior.bottom - height).astype(int)[:, None]
         inside = (x >= lefts) & (x < lefts + width) & (y >= tops) & (y < tops + height)
         best = inside.sum(axis=1).argmax()
         count, left, top = int(inside[best].sum()), int(lefts[best, 0]), int(tops[best, 0])

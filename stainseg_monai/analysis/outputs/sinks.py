@@ -51,7 +51,7 @@ class NormalizedSink(Sink):
         self._writer = PyramidWriter(self.path, self.bounds, self.analysis.pixel_size, colour=True, lossy=lossy)
 
     def add_unordered(self, tile: TileResult) -> None:
-        self._writer.write(tile.core, tile.normalized[tile.core.within(tile.window)])
+        self._writer.write(tile.interior, tile.normalized[tile.interior.within(tile.window)])
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._writer.finish()
@@ -61,7 +61,7 @@ class NormalizedSink(Sink):
 
 
 class LabelsSink(Sink):
-    """A core is painted once no later tile's nuclei can reach into it."""
+    """An interior is painted once no later tile's nuclei can reach into it."""
 
     file_name = "labels.ome.tif"
 
@@ -72,7 +72,7 @@ class LabelsSink(Sink):
 
     def add(self, tile: TileResult, first_id: int) -> None:
         self._paint_above(tile.window.top)
-        self._waiting.append(tile.core)
+        self._waiting.append(tile.interior)
         self._nearby.append((tile.window, tile.nuclei, first_id))
 
     def finish(self, summary: dict[str, Any]) -> None:
@@ -84,13 +84,13 @@ class LabelsSink(Sink):
 
     def _paint_above(self, row: int) -> None:
         while self._waiting and self._waiting[0].bottom <= row:
-            core = self._waiting.pop(0)
-            self._nearby = [entry for entry in self._nearby if entry[0].bottom > core.top]
-            canvas = np.zeros(core.shape, np.uint32)
+            interior = self._waiting.pop(0)
+            self._nearby = [entry for entry in self._nearby if entry[0].bottom > interior.top]
+            canvas = np.zeros(interior.shape, np.uint32)
             for window, nuclei, first_id in self._nearby:
-                if window.clip(core).area:
-                    nuclei.paint(canvas, core, first_id)
-            self._writer.write(core, canvas)
+                if window.clip(interior).area:
+                    nuclei.paint(canvas, interior, first_id)
+            self._writer.write(interior, canvas)
 
 
 class NiftiSink(Sink):
@@ -180,8 +180,8 @@ class CubeSink(Sink):
     needs_every_tile = False
 
     def start(self) -> None:
-        if self.analysis.analyzer.generator:
+        if self.analysis.analyzer.normalizer.is_generator:
             raise StainsegError("a generator is no colour map; leave out the output 'cube', or name another normalizer")
 
     def finish(self, summary: dict[str, Any]) -> None:
-        self.path.write_bytes((self.analysis.colour_map or ColourMap(lattice())).to_cube())
+        self.path.write_bytes((self.analysis.stain.colour_map or ColourMap(lattice())).to_cube())

@@ -39,8 +39,8 @@ def main() -> int:
             raise StainsegError("the input is not a folder; check the path")
         from stainseg_monai.analysis.analyzer import Analyzer
 
-        analyzer = Analyzer(_bundle_in(model or "fast"), given.normalizer or None, device=given.device or "auto")
-        _ = analyzer.runtime, analyzer.generator_runtime  # now, so that a model's fault is not blamed on a slide
+        analyzer = Analyzer(model and _bundle_in(model), given.normalizer or None, device=given.device or "auto")
+        analyzer.compile()  # now, so that a model's fault is not blamed on a slide
         import_sdk_alone()
         from stainseg_monai.apps.deploy.application import StainsegApplication
 

@@ -134,6 +134,6 @@ def _labelled_style(image: Path) -> np.ndarray | None:
 
 def _uncertainty(analyzer: Analyzer, candidate: Candidate) -> float:
     """The mean entropy of a pixel's chance to be nucleus."""
-    grid = ModelGrid.over(candidate.pixel_size, analyzer.bundle.settings["mpp"])
-    chance = expit(analyzer.runtime(grid.to_model(candidate.rgb))[FOREGROUND])
+    grid = ModelGrid.over(candidate.pixel_size, analyzer.spec.mpp)
+    chance = expit(analyzer.detector.infer(grid.to_model(candidate.rgb))[FOREGROUND])
     return float(np.mean(entr(chance) + entr(1 - chance)))

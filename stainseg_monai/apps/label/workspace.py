@@ -63,7 +63,7 @@ class Workspace:
 
 def _bundles(folders: Sequence[str]) -> dict[str, Bundle]:
     """By names that QuPath can put in a URL."""
-    shipped = {f"stainseg_{name.replace('-', '_')}": Bundle.find(name) for name in SHIPPED}
+    shipped = {f"stainseg_{name.replace('-', '_')}": Bundle.shipped(name) for name in SHIPPED}
     own: dict[str, Bundle] = {}
     for folder in (Path(folder).expanduser().resolve() for folder in folders):
         name = re.sub(r"[^\w-]", "_", folder.name)

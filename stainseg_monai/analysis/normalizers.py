@@ -1,0 +1,165 @@
+"""The normalizers. Each is fitted once to a slide, and then maps any of its pixels."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from stainseg_monai.analysis.detector import Detection, Detector, Patch
+from stainseg_monai.analysis.model import Model
+from stainseg_monai.analysis.restaining import Restainer, restained_tissue
+from stainseg_monai.core.bundle import Bundle, is_shipped
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.options import Options
+from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.stain.colour_map import ColourMap
+from stainseg_monai.stain.methods import DEFAULT_METHOD, METHODS
+from stainseg_monai.stain.reference import Reference
+from stainseg_monai.stain.sampling import ColourSample
+
+
+class Seen(NamedTuple):
+    """What the detector saw of a tile, and what it made of it."""
+
+    patch: Patch
+    detection: Detection
+
+
+class FittedNormalizer:
+    """A normalizer fitted to one slide. This one applies a colour map, or without one leaves the pixels as they are."""
+
+    needs_detection = False  # whether the detector must run on every tile with tissue, even outside the region
+
+    def __init__(self, slide: Slide, colour_map: ColourMap | None = None) -> None:
+        self.slide, self.colour_map = slide, colour_map
+
+    def read(self, box: Box) -> np.ndarray:
+        """The normalized H×W×3 uint8 pixels of any box of the slide."""
+        return self.tile(self.slide.read(box), box, None)
+
+    def tile(self, raw: np.ndarray, window: Box, seen: Seen | None) -> np.ndarray:
+        """The same for a tile's `window`, whose `raw` pixels have been read already."""
+        return self.colour_map(raw) if self.colour_map else np.ascontiguousarray(raw)
+
+
+class Normalizer(ABC):
+    """A way to take any slide to one stain. Making one, and fitting a classical one, runs no network.
+
+    Args:
+        name: what the summary calls it.
+        reference: the stain that it leads to, against which hematoxylin is measured.
+    """
+
+    is_generator = False
+    models: tuple[Model, ...] = ()  # the networks that it runs
+
+    def __init__(self, name: str, reference: Reference) -> None:
+        self.name, self.reference = name, reference
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @abstractmethod
+    def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
+        """Fit to the colours in `sample`. Only a normalizer that runs a network needs the pixel size."""
+
+    @cached_property
+    def id(self) -> str:
+        """Changes whenever the normalized pixels would, whatever the files are called."""
+        return hashlib.sha256(self._content() + self.reference.to_json()).hexdigest()
+
+    def _content(self) -> bytes:
+        return self.name.encode()
+
+
+class MethodNormalizer(Normalizer):
+    """Fits a colour map by one of the classical methods, which `name` names."""
+
+    def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
+        return FittedNormalizer(slide, self.reference.colour_map(sample, self.name))
+
+
+class FixedNormalizer(Normalizer):
+    """Applies the same colour map to every slide, or none at all."""
+
+    def __init__(self, name: str, reference: Reference, colour_map: ColourMap | None = None) -> None:
+        super().__init__(name, reference)
+        self._colour_map = colour_map
+
+    def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
+        return FittedNormalizer(slide, self._colour_map)
+
+    def _content(self) -> bytes:
+        return self._colour_map.outputs.tobytes() if self._colour_map else super()._content()
+
+
+class GeneratorNormalizer(Normalizer):
+    """Restains with a network. If that is the detector itself, one pass gives both the nuclei and the colours."""
+
+    is_generator = True
+
+    def __init__(self, generator: Model) -> None:
+        bundle = generator.bundle
+        super().__init__(f"generator {bundle.provenance['name']}", Reference.open(bundle.reference_file))
+        self.generator, self.models = generator, (generator,)
+
+    def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
+        return _FittedGenerator(self.generator, slide, sample, pixel_size or slide.pixel_size())
+
+    def _content(self) -> bytes:
+        return self.generator.id.encode()
+
+
+class _FittedGenerator(FittedNormalizer):
+    def __init__(self, generator: Model, slide: Slide, sample: ColourSample, pixel_size: PixelSize) -> None:
+        super().__init__(slide)
+        self._restainer = Restainer(generator, slide, pixel_size, sample)
+        self._glass, self._colour_channels = sample.glass, generator.spec.colour_channels
+        self.needs_detection = isinstance(generator, Detector)
+
+    def read(self, box: Box) -> np.ndarray:
+        return self._restainer(box)
+
+    def tile(self, raw: np.ndarray, window: Box, seen: Seen | None) -> np.ndarray:
+        if not self.needs_detection:
+            return self._restainer(window)
+        restained = raw.copy()
+        if seen:
+            patch, colours = seen.patch, seen.detection.maps[self._colour_channels]
+            part = restained_tissue(patch.rgb, patch.model_rgb, colours, self._glass, patch.placement.grid)
+            restained[patch.placement.window.within(window)] = part
+        return restained
+
+
+def open_normalizer(options: Options, detector: Detector | None = None) -> Normalizer:
+    """The normalizer that `options` name. By default it is the model itself if that restains, or else a method."""
+    detector = detector or Detector(options)
+    chosen, has_reference = options.normalizer, options.reference is not None
+    if chosen is None:
+        chosen = detector.bundle if detector.spec.restains and not has_reference else DEFAULT_METHOD
+    name = str(chosen).lower()
+    if name in (*METHODS, "none") or name.endswith(".cube"):
+        reference = Reference.open(options.reference if has_reference else detector.bundle.reference_file)
+        if name in METHODS:
+            return MethodNormalizer(name, reference)
+        if name == "none":
+            return FixedNormalizer(name, reference)
+        return FixedNormalizer(Path(chosen).name, reference, ColourMap.from_cube(chosen))
+    if not (isinstance(chosen, Bundle) or is_shipped(chosen) or Path(chosen).is_dir()):
+        raise StainsegError(
+            f"unknown normalizer {str(chosen)!r}; use {', '.join(METHODS)}, none, a .cube file or a bundle"
+        )
+    bundle = Bundle.find(chosen)
+    shown = bundle.root if isinstance(chosen, Bundle) else chosen
+    if not bundle.restains:
+        raise StainsegError(f"{shown}: does not restain; name a trained HDGAN, teacher or student")
+    if has_reference:
+        raise StainsegError(f"{shown}: a generator knows only the stain it learnt; leave out --reference")
+    return GeneratorNormalizer(detector if bundle.checksum == detector.bundle.checksum else Model(bundle, options))

@@ -1,0 +1,51 @@
+"""The outputs that `--outputs` chooses from."""
+
+from collections.abc import Iterable
+
+from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS, LEVEL_FILES
+from stainseg_monai.analysis.outputs.quality import QualitySink, TissueSink
+from stainseg_monai.analysis.outputs.report import ReportSink
+from stainseg_monai.analysis.outputs.sinks import (
+    CubeSink,
+    GeoJsonSink,
+    LabelsSink,
+    NiftiSink,
+    NormalizedSink,
+    QuPathSink,
+    Sink,
+    TableSink,
+)
+from stainseg_monai.analysis.slide_analysis import SlideAnalysis
+from stainseg_monai.core.errors import StainsegError
+
+SINKS: dict[str, type[Sink]] = {
+    "normalized": NormalizedSink,
+    "geojson": GeoJsonSink,
+    "table": TableSink,
+    "report": ReportSink,
+    "labels": LabelsSink,
+    "nifti": NiftiSink,
+    "cube": CubeSink,
+    "tissue": TissueSink,
+    **DICOM_SINKS,
+}
+DEFAULT_OUTPUTS = ("normalized", "geojson", "table", "report")
+ALWAYS: tuple[type[Sink], ...] = (QualitySink,)  # they write no file but add to the summary, so they finish first
+FILE_NAMES = frozenset({*LEVEL_FILES, *(sink.file_name for sink in (*SINKS.values(), QuPathSink))})
+
+
+def parse_outputs(outputs: str | Iterable[str] | None) -> list[str]:
+    """The names of the chosen outputs, in the order of `SINKS`."""
+    if outputs is None:
+        return list(DEFAULT_OUTPUTS)
+    names = {name.strip().lower() for name in (outputs.split(",") if isinstance(outputs, str) else outputs)}
+    if unknown := names - {*SINKS, "dicom", "summary", ""}:
+        raise StainsegError(f"unknown output {min(unknown)!r}; choose from {', '.join(SINKS)}, dicom, summary")
+    return [name for name in SINKS if name in names or ("dicom" in names and name in DICOM_SINKS)]
+
+
+def sinks_of(output: str, analysis: SlideAnalysis) -> list[type[Sink]]:
+    """The sinks that write one output for this slide: its own, and any companion that the slide calls for."""
+    if output == "geojson" and any(analysis.slide.scanned[:2]):
+        return [GeoJsonSink, QuPathSink]
+    return [SINKS[output]]

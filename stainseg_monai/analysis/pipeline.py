@@ -1,0 +1,64 @@
+"""The parts of an analysis that are the same for every slide."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from stainseg_monai.analysis.detector import Detector
+from stainseg_monai.analysis.model import Model
+from stainseg_monai.analysis.normalizers import open_normalizer
+from stainseg_monai.analysis.tiling import default_workers
+from stainseg_monai.core.options import Options
+from stainseg_monai.stain.reference import Reference
+
+
+class Pipeline:
+    """A detector and a normalizer, with the options that chose them and the record of both that results carry."""
+
+    def __init__(self, options: Options, detector: Detector | None = None) -> None:
+        self.options, self.detector = options, detector or Detector(options)
+        self.bundle, self.spec = self.detector.bundle, self.detector.spec
+        self.normalizer = open_normalizer(options, self.detector)
+        self.workers = options.workers or default_workers()
+
+    def compile(self) -> None:
+        """Load the networks now. Otherwise a wrong device or damaged weights show only with the first image."""
+        for model in self.models:
+            _ = model.runtime
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.detector, *self.normalizer.models]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the weights, the normalizer and each option that changes results, but not with the machine."""
+        parts = [self.detector.id, self.normalizer.id, self.options.recorded]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The `settings` of a summary."""
+        reference = self.options.reference
+        unnamed = "the model's" if reference is None else "array"
+        return {
+            "model": self.bundle.provenance["name"],
+            "normalizer": self.normalizer.name,
+            "reference": Path(reference).name if isinstance(reference, str | Path) else unnamed,
+            **self.options.recorded,
+            **self.detector.runtime.description,
+        }
+
+    @property
+    def reference(self) -> Reference:
+        return self.normalizer.reference
+
+    @property
+    def normalizer_id(self) -> str:
+        return self.normalizer.id
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("device", "quality", "tile_size", "precision"):
+            return getattr(self.options, name)
+        raise AttributeError(name)
