@@ -13,6 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_state(tmp_path_factory):
+    """Runs remember where their slides lie in the user's state folder. Subprocesses inherit this one."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("STAINSEG_DATA", Path(__file__).parents[2] / "shared" / "data"))

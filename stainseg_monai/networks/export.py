@@ -16,7 +16,7 @@ def to_onnx(network: nn.Module) -> bytes:
         # The tracing exporter takes a tenth of the time of the newer one, and records no source paths.
         torch.onnx.export(
             copy.deepcopy(network).cpu().to(memory_format=torch.contiguous_format).eval(),  # type: ignore[call-overload]
-            (torch.zeros(1, 3, 48, 80),),
+            (torch.zeros(1, 3, 128, 192),),
             buffer,  # type: ignore[arg-type]
             input_names=["image"],
             output_names=["pred"],
