@@ -1,5 +1,6 @@
 """Scores for one predicted instance map against the true one."""
 
+import cv2
 import numpy as np
 
 from stainseg_monai.core.errors import StainsegError
@@ -19,15 +20,32 @@ def _instances(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return index, areas
 
 
+def without_unjudged(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The prediction, less its nuclei that touch unannotated pixels and lie mostly on no true nucleus.
+
+    A nucleus on the border of an ignored area may have been left unoutlined, so finding it is no error.
+    """
+    if truth.min(initial=0) >= 0:
+        return prediction
+    index, areas = _instances(prediction)
+    near_unannotated = cv2.dilate(np.atleast_2d(truth < 0).astype(np.uint8), np.ones((3, 3))).reshape(truth.shape) > 0
+    touching, on_nuclei, annotated = (
+        np.bincount(index[pixels & (index >= 0)], minlength=len(areas))
+        for pixels in (near_unannotated, truth > 0, truth >= 0)
+    )
+    return np.where(np.append((touching > 0) & (2 * on_nuclei <= annotated), True)[index], 0, prediction)
+
+
 def segmentation_scores(prediction: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """Pixel F1 (Dice), mean IoU of nuclei and background, aggregated Jaccard index, and panoptic quality.
 
-    The values of the ids do not matter. Pixels that are negative in `truth` are left out.
+    The values of the ids do not matter. Pixels that are negative in `truth` are left out, as are unmatched predicted
+    nuclei that touch them.
     """
     if prediction.shape != truth.shape:
         raise StainsegError(f"the prediction has shape {prediction.shape} but the truth has {truth.shape}")
     annotated = truth >= 0
-    predicted, predicted_areas = _instances(prediction[annotated])
+    predicted, predicted_areas = _instances(without_unjudged(prediction, truth)[annotated])
     true, true_areas = _instances(truth[annotated])
 
     both = (predicted >= 0) & (true >= 0)

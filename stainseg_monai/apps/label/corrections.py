@@ -1,4 +1,4 @@
-"""What was submitted. Each submission gets a folder of its own, with its pixels, and is never changed afterwards."""
+"""Stored submissions. Each gets a folder of its own, with its pixels, and is never changed afterwards."""
 
 import json
 import shutil
@@ -28,13 +28,18 @@ _RECORD, _XML, _WITHDRAWN = "correction.json", "submitted.xml", "withdrawn"
 
 @dataclass(frozen=True)
 class Region:
-    """A labelled box of the slide named `slide`."""
+    """A labelled box of the slide named `slide`.
+
+    If any nucleus was given a class, `types` is a map of 1 + the index in `classes`, with 0 for no class.
+    """
 
     slide: str
     box: Box
     mpp: float
     image: Path
     label: Path
+    types: Path | None = None
+    classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,22 @@ class Correction:
     regions: tuple[Region, ...]
 
 
+def _files_of_field(folder: Path, index: int) -> tuple[Path, Path, Path]:
+    return folder / f"image{index}.png", folder / f"labels{index}.tif", folder / f"types{index}.tif"
+
+
 @lru_cache(None)
 def _read(folder: Path, modified_ns: int) -> Correction:
     record = json.loads((folder / _RECORD).read_bytes())
     if record["format"] > CORRECTION_FORMAT:
         raise StainsegError(f"{folder}: written by a newer stainseg; upgrade to use it")
-    regions = (
-        Region(record["slide"], Box(*box), record["mpp"], folder / f"image{index}.png", folder / f"labels{index}.tif")
-        for index, box in enumerate(record["boxes"])
-    )
+    regions = []
+    for index, box in enumerate(record["boxes"]):
+        image, label, types = _files_of_field(folder, index)
+        classes = tuple(record["classes"][index]) if "classes" in record else ()
+        regions.append(
+            Region(record["slide"], Box(*box), record["mpp"], image, label, types if classes else None, classes)
+        )
     return Correction(record["image"], record["submitted"], folder / _XML, tuple(regions))
 
 
@@ -89,11 +101,16 @@ class Corrections:
                     f"{xml}: a region is past the limit of {MAX_FIELD_SIDE}² pixels; submit it in parts"
                 )
             with whole_folder(self._next_folder(), frozenset()) as scratch:
+                classes = []
                 for index, field in enumerate(fields):
+                    image_file, label_file, types_file = _files_of_field(scratch, index)
                     labels = submission.labels(field, moved(slide_bounds, -place.left, -place.top), pixel_size)
-                    tifffile.imwrite(scratch / f"labels{index}.tif", labels, compression="zlib")
+                    tifffile.imwrite(label_file, labels.instances, compression="zlib")
+                    classes.append(labels.class_names)
+                    if labels.class_names:
+                        tifffile.imwrite(types_file, labels.type_map(labels.class_names), compression="zlib")
                     rgb = study.slide.read(study.on_slide(moved(field, *pixels_at)))
-                    Image.fromarray(np.asarray(rgb)).save(scratch / f"image{index}.png", compress_level=1)
+                    Image.fromarray(np.asarray(rgb)).save(image_file, compress_level=1)
                 shutil.copyfile(xml, scratch / _XML)
                 record = {
                     "format": CORRECTION_FORMAT,
@@ -102,6 +119,7 @@ class Corrections:
                     "submitted": datetime.now(UTC).isoformat(timespec="seconds"),
                     "mpp": pixel_size.mean,
                     "boxes": [moved(field, place.left, place.top) for field in fields],
+                    "classes": classes,
                 }
                 (scratch / _RECORD).write_text(json.dumps(record, indent=2))
 

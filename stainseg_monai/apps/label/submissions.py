@@ -1,6 +1,6 @@
-"""Read the ASAP XML that QuPath submits, and turn it into instance labels."""
+"""Read the ASAP XML that QuPath submits, and turn it into labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,11 +9,10 @@ import shapely
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.annotations.labels import UNANNOTATED
-from stainseg_monai.io.annotations.shapes import NucleiAnnotation, read_shapes
+from stainseg_monai.io.annotations.annotations import Annotations, Role, Shape
+from stainseg_monai.io.annotations.fields import FieldLabels, field_of_shapes
+from stainseg_monai.io.annotations.reading import read_annotations
 
-_REGION_CLASSES = {"region*", "region", "roi"}
-_IGNORED_CLASSES = {"ignore*", "ignore"}
 _MAX_NUCLEUS_UM2 = 2000
 # A nucleus whose centre lies outside a region is not sent with it, but may reach this far in.
 _RIM_UM = 4
@@ -24,41 +23,42 @@ _STRAY_PX = 8
 
 @dataclass(frozen=True)
 class Submission:
-    """Shapes by role. With a `patch`, which is a box of the slide, they count from that box's corner."""
+    """Submitted shapes. If there is a `patch`, which is a box of the slide, they count from that box's corner."""
 
-    path: Path
     patch: Box | None
-    nuclei: np.ndarray
-    regions: np.ndarray
-    ignored: np.ndarray
+    shapes: Annotations
 
     @classmethod
     def read(cls, path: Path, pixel_size: PixelSize) -> "Submission":
+        """Every outline of a nucleus's size is a nucleus. Larger shapes count only as regions or as ignored areas."""
         if path.suffix.lower() != ".xml":
             raise StainsegError(f"{path}: not an .xml file; submit ASAP XML, as QuPath's extension does")
-        shapes = read_shapes(path)
-        root = ElementTree.parse(path).getroot()
+        shapes, root = read_annotations(path).separated(), ElementTree.fromstring(path.read_bytes().lstrip())
         if root.tag != "ASAP_Annotations":
             raise StainsegError(f"{path}: not ASAP XML; submit that, as QuPath's extension does")
-        kinds = [annotation.get("Type", "") for annotation in root.iter("Annotation")]
-        geometries = np.array([_as_drawn(s.geometry, kind) for s, kind in zip(shapes, kinds, strict=True)], object)
-        if all((shapely.get_coordinates(shape.geometry) % 1 == 0).all() for shape in shapes):
-            geometries = shapely.transform(geometries, lambda points: points + _TRUNCATION_PX)
-
-        classes = [shape.name.strip().lower() for shape in shapes]
-        area_um2 = shapely.area(geometries) * pixel_size.area
-        is_region = np.array([name in _REGION_CLASSES for name in classes], bool) & (area_um2 > 0)
-        is_ignored = np.array([name in _IGNORED_CLASSES for name in classes], bool) & (area_um2 > 0)
-        is_nucleus = ~is_region & ~is_ignored & (area_um2 > 0) & (area_um2 <= _MAX_NUCLEUS_UM2)
-        if not is_nucleus.any() and not is_region.any():
+        if all(point.attrib[axis].lstrip("-").isdecimal() for point in root.iter("Coordinate") for axis in "XY"):
+            shapes = shapes.moved(_TRUNCATION_PX, _TRUNCATION_PX)
+        area_um2 = shapely.area(shapes.geometries) * pixel_size.area
+        is_nucleus = (shapes.roles == Role.UNSTATED) & (area_um2 <= _MAX_NUCLEUS_UM2)
+        shapes = replace(shapes, roles=np.where(is_nucleus, Role.NUCLEUS, shapes.roles))[area_um2 > 0]
+        if not len(shapes.areas(Role.NUCLEUS)) and not len(shapes.areas(Role.REGION)):
             raise StainsegError(
                 f"{path}: holds no outline of a nucleus's size; outline each nucleus, give it the class Nuclei, "
                 "and check the pixel size"
             )
-        return cls(path, _patch(path, root), geometries[is_nucleus], geometries[is_region], geometries[is_ignored])
+        return cls(_patch(path, root), shapes)
+
+    @property
+    def path(self) -> Path:
+        return self.shapes.path
+
+    @property
+    def regions(self) -> np.ndarray:
+        return self.shapes.areas(Role.REGION).geometries
 
     def check_inside(self, bounds: Box) -> None:
-        inside = shapely.contains(shapely.box(*bounds.grow(_STRAY_PX, _STRAY_PX)), shapely.centroid(self.nuclei))
+        centres = shapely.centroid(self.shapes.areas(Role.NUCLEUS).geometries)
+        inside = shapely.contains(shapely.box(*bounds.grow(_STRAY_PX, _STRAY_PX)), centres)
         if not inside.all():
             raise StainsegError(
                 f"{self.path}: {(~inside).sum()} of its nuclei lie outside the {bounds.width}×{bounds.height} pixels "
@@ -66,24 +66,24 @@ class Submission:
             )
 
     def fields(self, bounds: Box) -> list[Box]:
-        """The boxes within which the nuclei are taken to be complete."""
-        if self.patch and not len(self.regions):
-            return [bounds]
-        return NucleiAnnotation(self.path, self.nuclei, self.regions).fields(bounds)
+        """The boxes within which every nucleus is taken to be outlined."""
+        return [bounds] if self.patch and not len(self.regions) else self.shapes.fields(bounds)
 
-    def labels(self, field: Box, slide_bounds: Box, pixel_size: PixelSize) -> np.ndarray:
-        """The field's instance ids. Along its edge, unless the slide ends there too, background is unannotated."""
+    def labels(self, field: Box, slide_bounds: Box, pixel_size: PixelSize) -> FieldLabels:
+        """The field's nuclei. Along its edge, unless the slide ends there too, background is unannotated."""
         rim = round(_RIM_UM / pixel_size.mean)
         drawn = shapely.union_all(self.regions) if len(self.regions) else shapely.box(*field)
         beyond = shapely.box(*field.grow(2 * rim, 2 * rim)).difference(shapely.box(*slide_bounds))
         complete = drawn.intersection(shapely.box(*field)).buffer(1).union(beyond).buffer(-rim - 1, join_style="mitre")
-        complete = complete.difference(shapely.union_all(self.ignored))
-        if complete.intersection(shapely.box(*field)).area == 0:
+        ignored = shapely.union_all(self.shapes.areas(Role.IGNORE).geometries)
+        if complete.difference(ignored).intersection(shapely.box(*field)).area == 0:
             raise StainsegError(
                 f"{self.path}: a region is too small or all ignored; draw one over {3 * _RIM_UM} µm wide"
             )
-        nuclei = self.nuclei[~shapely.contains(shapely.union_all(self.ignored), shapely.centroid(self.nuclei))]
-        return NucleiAnnotation(self.path, nuclei, np.array([complete], object)).rasterize(field, UNANNOTATED)
+        others = self.shapes[self.shapes.roles != Role.REGION]
+        shapes = map(Shape, others.geometries, others.classes, others.names, others.roles)
+        within_rim = Annotations.of(self.path, [Shape(complete, role=Role.REGION), *shapes])
+        return field_of_shapes(within_rim, field, field).renamed({})
 
 
 def _patch(path: Path, root: ElementTree.Element) -> Box | None:
@@ -93,23 +93,3 @@ def _patch(path: Path, root: ElementTree.Element) -> Box | None:
     except ValueError:
         raise StainsegError(f"{path}: X, Y, W and H are not whole numbers; give the patch's place in pixels") from None
     return Box(x, y, x + width, y + height) if width > 0 and height > 0 else None
-
-
-def _as_drawn(geometry: shapely.Geometry, kind: str) -> shapely.Geometry:
-    """QuPath lists any shape's points: the ends of an ellipse's axes, and a brush stroke's rings one after another."""
-    if kind in ("Line", "Polyline") or not isinstance(geometry, shapely.Polygon):
-        return shapely.Polygon()
-    if kind == "Ellipse":
-        low, high = np.reshape(geometry.bounds, (2, 2))
-        return shapely.transform(shapely.Point(0, 0).buffer(1), lambda unit: (low + high + unit * (high - low)) / 2)
-    rings = _rings(shapely.get_coordinates(geometry)) if kind == "Geometry" else [geometry]
-    return shapely.union_all(shapely.make_valid(rings, method="structure", keep_collapsed=False))
-
-
-def _rings(points: np.ndarray) -> list[shapely.Polygon]:
-    rings, start = [], 0
-    for index in range(len(points)):
-        if index - start > 2 and ((points[index] == points[start]).all() or index == len(points) - 1):
-            rings.append(shapely.Polygon(points[start : index + 1]))
-            start = index + 1
-    return rings
