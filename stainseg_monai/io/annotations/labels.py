@@ -36,7 +36,7 @@ def read_labels(
             raise StainsegError(f"{path}: outlines do not say how large their image is; give a mask instead")
         if box is None:
             return instance_ids(path, whole_numbers(path, read_mask(path).values))
-        slide = Canvas(path.name, box, box)
+        slide = Canvas(path.name, bounds=box, scanned=Box(0, 0, box.right, box.bottom))
     instances = read_field_labels(slide, box, label=path, rgb=rgb).instances
     if instances is None:
         raise StainsegError(f"{path}: holds only points; draw each nucleus's outline")

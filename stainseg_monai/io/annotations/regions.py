@@ -145,6 +145,7 @@ class _Masked(Region):
     def __init__(self, path: Path, slide: Slide) -> None:
         values = np.atleast_3d(read_mask(path, colours=True).values)
         self._covered = _area_of_same_proportions(path, values.shape[:2], slide)
+        self._is_whole = self._covered == slide.bounds
         self._scale = np.divide(values.shape[:2], self._covered.shape)
         is_lossy, inside = path.suffix.lower() in (".jpg", ".jpeg"), _inside(path, values)
         is_grey = values.shape[2] < 3 or not np.ptp(values[..., :3], axis=2).any()
@@ -165,7 +166,8 @@ class _Masked(Region):
             (position * scale).astype(np.intp).clip(0, length - 1)
             for position, scale, length in zip((y - top, x - left), self._scale, self._part_map.shape, strict=True)
         )
-        return self._part_map[rows, columns] * ((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
+        parts = self._part_map[rows, columns]
+        return parts if self._is_whole else parts * ((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
 
     def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._parts_at(x, y) > 0
