@@ -1,11 +1,13 @@
 """Build a tiled pyramid from pieces that arrive in any order, from any thread, and write it as OME-TIFF."""
 
+import struct
 import tempfile
 import threading
 import uuid
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -26,7 +28,7 @@ def encode_jpeg(pixels: np.ndarray) -> bytes:
 
 
 class TilePyramid(ABC):
-    """Pieces are H×W×3 uint8 colours or H×W uint32 ids, and must cover `bounds` exactly once.
+    """Pieces are H×W×3 uint8 colours or H×W integer ids, and must cover `bounds` exactly once.
 
     A file holds its tiles in order, so finished tiles wait, compressed, in a nameless file beside it.
     """
@@ -34,7 +36,7 @@ class TilePyramid(ABC):
     def __init__(self, path: Path, bounds: Box, colour: bool, tile: int = TILE) -> None:
         self._path, self._colour, self._tile = path, colour, tile
         self._samples: tuple[int, ...] = (3,) if colour else ()
-        self._dtype = np.dtype(np.uint8 if colour else np.uint32)
+        self._dtype = np.dtype(np.uint8 if colour else np.int32)  # QuPath cannot open uint32
         self._levels = [bounds]
         while max(self._levels[-1].shape) > self._tile:
             height, width = (-(-side // FACTOR) for side in self._levels[-1].shape)
@@ -65,7 +67,7 @@ class TilePyramid(ABC):
         self._spool.close()
 
     def _gather(self, level: int, tile: Box, part: Box, piece: np.ndarray) -> np.ndarray | None:
-        """The whole tile, once this piece completes it."""
+        """Add a piece to its tile, and return the tile once it is complete."""
         with self._lock:
             pixels, filled = self._unfinished.pop((level, tile), None) or (
                 np.empty((*tile.shape, *self._samples), self._dtype),
@@ -81,7 +83,7 @@ class TilePyramid(ABC):
         if tile.shape != (self._tile, self._tile):
             margins = [(0, self._tile - tile.height), (0, self._tile - tile.width), (0, 0)]
             pixels = np.pad(pixels, margins[: pixels.ndim], mode="edge")
-        pixels = np.ascontiguousarray(pixels)
+        pixels = np.ascontiguousarray(pixels, self._dtype)
         encoded = self._encode(pixels)
         checksum = zlib.crc32(encoded, zlib.crc32(f"{level}{tile}".encode()))
         with self._lock:
@@ -94,7 +96,7 @@ class TilePyramid(ABC):
 
     @abstractmethod
     def _encode(self, pixels: np.ndarray) -> bytes:
-        """One whole tile, as it is stored."""
+        """Compress one whole tile."""
 
     @abstractmethod
     def _write_levels(self) -> None:
@@ -114,7 +116,19 @@ class TilePyramid(ABC):
 
 
 class PyramidWriter(TilePyramid):
-    def __init__(self, path: Path, bounds: Box, pixel_size: PixelSize, colour: bool, lossy: bool = False) -> None:
+    """Write a tiled OME-TIFF with levels a quarter as wide as the last. Call `write`, then `finish` and `close`.
+
+    Args:
+        path: The file to write. Its suffix does not change the format.
+        bounds: The extent of level 0, from (0, 0).
+        pixel_size: The µm per pixel of level 0, or None if they are unknown.
+        colour: Whether the pieces are sRGB colours rather than ids. OpenSlide opens colour pyramids with all levels.
+        lossy: Whether colours are stored as JPEG rather than with lossless compression.
+    """
+
+    def __init__(
+        self, path: Path, bounds: Box, pixel_size: PixelSize | None, colour: bool, lossy: bool = False
+    ) -> None:
         super().__init__(path, bounds, colour, min(TILE, max(bounds.snap(16, 16).shape)))
         self._pixel_size, self._lossy = pixel_size, lossy
 
@@ -129,8 +143,7 @@ class PyramidWriter(TilePyramid):
         size = self._pixel_size
         metadata = {
             "axes": "YXS" if self._colour else "YX",
-            "PhysicalSizeX": size.x,
-            "PhysicalSizeY": size.y,
+            **({"PhysicalSizeX": size.x, "PhysicalSizeY": size.y} if size else {}),
             # The default would give away this machine's network address, and make equal results differ.
             "UUID": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._checksum}{size}")),
         }
@@ -144,10 +157,27 @@ class PyramidWriter(TilePyramid):
                     photometric="rgb" if self._colour else "minisblack",
                     compression="jpeg" if self._lossy else "zlib",
                     predictor=self._colour and not self._lossy,
-                    resolution=tuple(1e4 / (side * FACTOR**level) for side in size),
-                    resolutionunit="CENTIMETER",
+                    resolution=size and tuple(1e4 / (side * FACTOR**level) for side in size),
+                    resolutionunit="CENTIMETER" if size else None,
                     subifds=len(self._levels) - 1 if level == 0 else None,
                     subfiletype=1 if level else 0,
                     iccprofile=srgb_profile() if self._colour and not level else None,
                     metadata=None if level else metadata,
                 )
+        if self._colour:
+            _chain_levels(self._path)
+
+
+def _chain_levels(path: Path) -> None:
+    """Also list the reduced levels as the pages after the first.
+
+    OME-TIFF readers look for levels in the first page's SubIFDs, and OpenSlide in the chain of pages. Both lists can
+    point to the same levels, so no pixel is stored twice.
+    """
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        file, layout, first = tiff.filehandle, tiff.tiff, tiff.pages.first
+        for page, following in pairwise((first.offset, *(first.subifds or ()))):
+            file.seek(page)
+            (tag_count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+            file.seek(page + layout.tagnosize + tag_count * layout.tagsize)
+            file.write(struct.pack(layout.offsetformat, following))

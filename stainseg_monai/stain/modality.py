@@ -15,8 +15,20 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
     red, green, blue = pixels.T
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     is_mid_tone = (brightest > 40) & (brightest < 200)
-    if (brightest - darkest).max() <= 1 and is_mid_tone.mean() > 0.1 and len(np.unique(brightest)) > 48:
+    if is_mid_tone.mean() > 0.1 and len(np.unique(brightest)) > 48 and _is_grey(pixels, is_mid_tone):
         raise StainsegError(f"{name}: greyscale, though saved with three channels; {_REMEDY}")
     glowing, translucent = ((brightest > 50) & (darkest < 0.4 * brightest)).mean(), (darkest > 60).mean()
     if (brightest < 30).mean() > 0.3 and glowing > max(0.002, 3 * translucent):
         raise StainsegError(f"{name}: bright on black, as fluorescence is; {_REMEDY}")
+    # Unlike flat black padding, a dim signal varies. Unlike tissue and glass, it has next to nothing bright.
+    dim = brightest[(brightest > 5) & (brightest < 60)]
+    is_dark = (brightest < 40).mean() > 0.5
+    if is_dark and len(dim) > max(0.01, 50 * translucent) * len(pixels) and dim.std() > 2:
+        raise StainsegError(f"{name}: dim on black, as weak fluorescence is; {_REMEDY}")
+
+
+def _is_grey(pixels: np.ndarray, is_mid_tone: np.ndarray) -> bool:
+    """Whether the channels vary together around one mean, as three copies or focal planes of a grey image do."""
+    if np.ptp(pixels.mean(axis=0)) > 1:
+        return False
+    return bool(np.corrcoef(pixels.T).min() > 0.6 and np.median(np.ptp(pixels[is_mid_tone], axis=1)) < 30)

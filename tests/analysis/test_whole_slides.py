@@ -51,8 +51,8 @@ def test_ids_past_sixteen_bits_reach_every_file(analyzer, tissue, tmp_path):
 
 
 def test_neither_memory_nor_disk_holds_a_whole_slide(tmp_path, monkeypatch):
-    monkeypatch.setattr("stainseg_monai.io.slides.tiff._CACHED_PIXELS", 200_000)  # scaled down, as the tiles are
-    monkeypatch.setattr("stainseg_monai.io.slides.tiff.MAX_OVERVIEW_PIXELS", 0)
+    monkeypatch.setattr("stainseg_monai.io.slides.levels._CACHED_PIXELS", 200_000)  # scaled down, as the tiles are
+    monkeypatch.setattr("stainseg_monai.io.slides.slide.MAX_OVERVIEW_PIXELS", 0)
     analyzer, piece, peaks = Analyzer(tile_size=512, workers=1), synthetic_tissue(256, 256, 0.25)[0], []
     for rows in (17, 68):
         path = tmp_path / f"{rows}.tif"

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from stainseg_monai.io.listing import list_images
 from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.io.slides.vendor import VendorSlide
 from tests.dicom.slides import PROFILE, SECRETS, cut, header, optical_path, placed, save, write_series
+from tests.io.slides import blurred
 
 NOISE = np.random.default_rng(0).integers(256, size=(150, 210, 3), dtype=np.uint8)
 TILES = cut(NOISE, 64)
@@ -98,10 +100,48 @@ def test_a_concatenation_is_read_whole_or_not_at_all(tmp_path, states_total):
     assert "a file is missing" in refusal(tmp_path / "1.dcm")
 
 
-def test_of_several_focal_planes_the_middle_one_is_read(tmp_path):
-    for z in range(3):
-        path = save(tmp_path / f"{z}.dcm", level(), list(cut(NOISE + z, 64).values()), **placed(TILES, z))
-    assert np.array_equal(read_image(path), NOISE + 1)
+@pytest.mark.parametrize("layout", ["sparse files", "full files", "full files that overstate", "one file"])
+def test_of_several_focal_planes_the_sharpest_is_read(layout, tmp_path):
+    planes = [list(cut(pixels, 64).values()) for pixels in (blurred(NOISE, 3), blurred(NOISE, 1), NOISE)]
+    stated = {"TotalPixelMatrixFocalPlanes": 1 if layout == "full files" else 3}
+    for z, frames in enumerate([list(chain(*planes))] if layout == "one file" else planes):
+        stored = level()
+        stored.TotalPixelMatrixOriginSequence[0].ZOffsetInSlideCoordinateSystem = z
+        stored.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices = "0.001"
+        path = save(tmp_path / f"{z}.dcm", stored, frames, **placed(TILES, z) if layout == "sparse files" else stated)
+    with open_slide(path) as slide:
+        assert np.array_equal(slide.read(slide.bounds), NOISE)
+        assert slide.facts == {"focal_plane": 3, "focal_planes": 3}
+    if layout == "full files that overstate":
+        path.unlink()
+        assert "a focal plane is missing" in refusal(tmp_path / "0.dcm")
+
+
+def test_a_series_without_its_finest_level_is_refused_as_too_coarse(tmp_path, tissue, caplog):
+    write_series(tmp_path / "in", tissue[0], 0.5).unlink()
+    assert main(["run", str(tmp_path / "in"), "--output", str(tmp_path / "out")]) != 0
+    assert "too coarse" in caplog.text and not list(tmp_path.glob("out/*/summary.json"))
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "jpeg2000"])
+def test_a_tile_that_ends_in_zeros_is_refused(encoding, tmp_path):
+    frames = list(cut(NOISE, 64, encoding).values())
+    frames[5] = frames[5][: len(frames[5]) // 2].ljust(len(frames[5]), b"\0")
+    assert "a tile stops before its end" in refusal(save(tmp_path / "a.dcm", level(encoding=encoding), frames))
+
+
+def test_the_library_leaves_the_settings_of_pydicom_and_pillow_alone(tmp_path):
+    script = """
+import logging, sys, warnings, pydicom, PIL.Image
+limit = PIL.Image.MAX_IMAGE_PIXELS
+from stainseg_monai import Analyzer
+from stainseg_monai.io.slides.opening import read_image
+read_image(sys.argv[1])
+assert logging.getLogger("pydicom").propagate and PIL.Image.MAX_IMAGE_PIXELS == limit
+pydicom.Dataset().StudyDate = "yesterday"
+"""
+    done = subprocess.run([sys.executable, "-c", script, write_series(tmp_path, NOISE)], capture_output=True, text=True)
+    assert done.returncode == 0 and "Invalid value for VR DA" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,9 @@
-"""A scanner's file, made from scratch."""
+"""Scanners' files, made from scratch."""
 
+import zlib
+
+import cv2
+import numpy as np
 import tifffile
 
 _LEICA = """<?xml version="1.0"?>
@@ -20,3 +24,45 @@ def leica_slide(path, rgb, left, top, objective=20):
     spacing = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER"}
     tifffile.imwrite(path, rgb, tile=(64, 64), compression="zlib", description=description, metadata=None, **spacing)
     return path
+
+
+def blurred(rgb, sigma):
+    return cv2.GaussianBlur(rgb, (0, 0), sigma)
+
+
+def ome_tiff(path, *images):
+    """Each image is its name, its pixels, its µm per pixel or None, and then optionally options for the writer."""
+    with tifffile.TiffWriter(path, ome=True) as writer:
+        for name, pixels, mpp, *options in images:
+            size = {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp} if mpp else {}
+            writer.write(pixels, photometric="rgb", metadata={"Name": name, **size}, **dict(*options))
+    return path
+
+
+def czi_file(path, scenes, mpp=0.5):
+    """`scenes` maps each scene's corner to its focal planes. Each plane is stored as two overlapping fields."""
+    from pylibCZIrw import czi
+
+    with czi.create_czi(str(path)) as writer:
+        for scene, ((x, y), planes) in enumerate(scenes.items()):
+            for z, rgb in enumerate(planes):
+                for left, right in ((0, 100), (90, None)):
+                    field = np.ascontiguousarray(rgb[:, left:right, ::-1])
+                    writer.write(field, (x + left, y), {"C": 0, "T": 0, "Z": z}, scene=scene)
+        writer.write_metadata(scale_x=mpp * 1e-6, scale_y=mpp * 1e-6)
+    return path
+
+
+def sparse_tiff(path, rgb, present):
+    """A TIFF that stores only those of its tiles of 32² that touch the box `present`."""
+    height, width = rgb.shape[:2]
+    padded = np.pad(rgb, [(0, -height % 32), (0, -width % 32), (0, 0)])
+    corners = [(x, y) for y in range(0, height, 32) for x in range(0, width, 32)]
+    stored = {tile[:2] for tile in present.cells(32, 32)}
+    tiles = (padded[y : y + 32, x : x + 32].tobytes() if (x, y) in stored else b"" for x, y in corners)
+    tifffile.imwrite(path, map(_deflated, tiles), shape=rgb.shape, dtype="u1", tile=(32, 32), compression="zlib")
+    return path
+
+
+def _deflated(tile):
+    return tile and zlib.compress(tile)

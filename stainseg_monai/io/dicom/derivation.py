@@ -14,8 +14,8 @@ from pydicom.valuerep import format_number_as_ds
 from stainseg_monai import __version__
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.dicom.encoding import item
-from stainseg_monai.io.dicom.series import MANUFACTURER, pixel_measures
-from stainseg_monai.io.dicom.slide import DicomSlide, origin_mm
+from stainseg_monai.io.dicom.series import MANUFACTURER, origin_mm, pixel_measures
+from stainseg_monai.io.dicom.slide import DicomSlide
 
 DICOM_FORMAT = 1
 NUCLEUS = {"category": codes.SCT.AnatomicalStructure, "type": codes.SCT.Nucleus}

@@ -25,6 +25,8 @@ class DicomPyramidWriter(TilePyramid):
         super().__init__(paths[0], derivation.bounds, colour=True)
         self._paths, self._derivation, self._lossy = paths, derivation, lossy
         self._series, self._pyramid_uid = (new_uid(), 9003, "stainseg normalized stain"), new_uid()
+        # Slim joins all images of one glass slide and acquisition into one pyramid, and then shows none of them.
+        self._acquisition_uid = new_uid()
 
     def _encode(self, pixels: np.ndarray) -> bytes:
         encoded = encode_jpeg(pixels) if self._lossy else pixels.tobytes()
@@ -60,6 +62,7 @@ class DicomPyramidWriter(TilePyramid):
                 ImageType=image_type,
                 InstanceNumber=level + 1,
                 PyramidUID=self._pyramid_uid,
+                AcquisitionUID=self._acquisition_uid,
                 DerivationDescription=f"Stain normalized by {algorithm.AlgorithmName} {algorithm.AlgorithmVersion}, "
                 f"for research: {algorithm.AlgorithmParameters}",
                 AcquisitionDateTime=source.get("AcquisitionDateTime") or f"{header.ContentDate}{header.ContentTime}",

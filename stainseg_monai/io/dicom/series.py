@@ -27,7 +27,7 @@ class UnsuitableSeries(StainsegError):
 
 
 class Instance(NamedTuple):
-    """The little of a file's header that places it in its series."""
+    """The few attributes of a file's header that place it in its series."""
 
     path: Path
     uid: str
@@ -42,13 +42,13 @@ class Instance(NamedTuple):
 
 
 def read_header(path: Path) -> Dataset:
-    """All that stands before the list of frames, which grows with the slide."""
+    """Read the attributes that come before the list of frames, which grows with the slide."""
     with path.open("rb") as file:
         return read_partial(file, stop_when=lambda tag, vr, length: tag >= _PER_FRAME)
 
 
 def first_item(dataset: Dataset, keyword: str) -> Dataset:
-    """Empty where the sequence is empty or absent, as even required ones can be."""
+    """A sequence's first item, or an empty one, since even a required sequence can be absent."""
     return (dataset.get(keyword) or [Dataset()])[0]
 
 
@@ -56,12 +56,19 @@ def pixel_measures(header: Dataset) -> Dataset:
     return first_item(first_item(header, "SharedFunctionalGroupsSequence"), "PixelMeasuresSequence")
 
 
+def origin_mm(header: Dataset) -> tuple[float, float]:
+    """Where the first pixel's centre lies on the glass."""
+    origin = first_item(header, "TotalPixelMatrixOriginSequence")
+    x, y = (float(origin.get(f"{axis}OffsetInSlideCoordinateSystem") or 0) for axis in "XY")
+    return x, y
+
+
 def several_regions(name: str) -> StainsegError:
     return StainsegError(f"{name}: holds several scanned regions; export each as a series of its own")
 
 
 def read_instance(path: Path) -> Instance | None:
-    """None if the header is damaged."""
+    """Read a file's place in its series, or None if the header is damaged."""
     status = path.stat()
     return _read_instance(path, status.st_size, status.st_mtime_ns)
 
@@ -104,7 +111,7 @@ class Series:
 
     @classmethod
     def gather(cls, instances: Iterable[Instance]) -> list["Series"]:
-        """A second copy of an instance is passed over."""
+        """Group files by series. A second copy of an instance is passed over."""
         found: dict[str, dict[str, Instance]] = defaultdict(dict)
         for instance in instances:
             found[instance.series_uid].setdefault(instance.uid, instance)
@@ -119,14 +126,14 @@ class Series:
 
     @property
     def uid(self) -> str:
-        """Fit for a log or a folder's name: anything but a well-formed UID is replaced by its hash."""
+        """The series' UID, safe in a log or a folder's name: a malformed one is replaced by its hash."""
         uid = self.instances[0].series_uid
         is_well_formed = len(uid) <= 64 and re.fullmatch(r"[0-9]+(\.[0-9]+)+", uid)
         return uid if is_well_formed else hashlib.sha256(uid.encode(errors="replace")).hexdigest()[:32]
 
     @property
     def name(self) -> str:
-        """Made of numbers alone, since descriptions and file names can identify a patient."""
+        """A name made of numbers alone, since descriptions and file names can identify a patient."""
         number = self.instances[0].series_number
         return f"series {self.uid}" + ("" if number is None else f" (number {number})")
 

@@ -2,53 +2,66 @@
 
 import glob
 import struct
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import openslide
 import tifffile
+from PIL import UnidentifiedImageError
 
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.io.dicom.detection import HAS_EXTRA, dicom_files_in, is_dicom, only_series_in, series_uid
+from stainseg_monai.io.slides.integrity import check_tiff
 from stainseg_monai.io.slides.picture import PictureSlide
-from stainseg_monai.io.slides.slide import ArraySlide, Slide, check_untiled_size
-from stainseg_monai.io.slides.tiff import TiffSlide, is_plain_colour
+from stainseg_monai.io.slides.refusals import SLIDE_SUFFIXES, check_holds_scan, needs_converting, unopenable
+from stainseg_monai.io.slides.scenes import scenes_among
+from stainseg_monai.io.slides.slide import ArraySlide, Slide, check_untiled_size, damaged, needs_extra
+from stainseg_monai.io.slides.stacks import Stack, StackSlide
+from stainseg_monai.io.slides.tiff import is_plain_colour, tiff_stacks
 from stainseg_monai.io.slides.vendor import VendorSlide
 
-IMAGE_SUFFIXES = frozenset(
-    ".png .jpg .jpeg .jp2 .bmp .webp .tif .tiff .btf .svs .ndpi .vms .vmu .scn .mrxs .svslide .bif .czi .avs .dcm".split()  # noqa: E501, SIM905
-)
+IMAGE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp"}
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_CZI_SIGNATURE = b"ZISRAWFILE"
+# What the format libraries raise on a header that makes no sense.
+_HEADER_ERRORS = (OSError, ValueError, LookupError, TypeError, ArithmeticError, RuntimeError, SyntaxError, struct.error)
+
+
+def open_slide(source: str | Path | np.ndarray, scene: int = 0) -> Slide:
+    """Open an image for reading. Label and macro photos are never opened.
+
+    Args:
+        source: A file, an OME-Zarr folder, the folder of one DICOM series, or H×W×3 uint8 pixels.
+        scene: An index into `scene_names(source)`.
+    """
+    if not isinstance(source, str | Path):
+        return ArraySlide(source)
+    with _scenes_of(Path(source)) as scenes:
+        if not 0 <= scene < len(scenes):
+            raise StainsegError(f"{source}: has no scene {scene + 1}; choose one from 1 to {len(scenes)}")
+        slide = scenes[scene]()
+    if len(scenes) > 1:
+        slide.facts = {"scene": _scene_name(scene), "scenes": len(scenes), **slide.facts}
+    return slide
+
+
+def scene_names(path: str | Path) -> list[str]:
+    """A name for each separately scanned area in a file; most files have one.
+
+    The names are `scene1`, `scene2` and so on, since the file's own names can identify a patient.
+    """
+    with _scenes_of(Path(path)) as scenes:
+        return [_scene_name(index) for index in range(len(scenes))]
 
 
 def is_slide_folder(path: Path) -> bool:
     """Whether a folder is itself one image, as an OME-Zarr is, rather than a folder of images."""
     return any((path / name).is_file() for name in (".zgroup", ".zattrs", "zarr.json"))
-
-
-def scene_names(path: str | Path) -> list[str]:
-    """A name for each separately scanned area in a file. Most files have one."""
-    with open_slide(path) as slide:
-        return [f"scene{number}" for number in range(1, slide.scene_count + 1)]
-
-
-def open_slide(source: str | Path | np.ndarray, scene: int = 0) -> Slide:
-    """A file, the folder of one DICOM series, or H×W×3 uint8 pixels."""
-    if not isinstance(source, str | Path):
-        return ArraySlide(source)
-    path = only_series_in(Path(source)) if Path(source).is_dir() else Path(source)
-    if not path.is_file():
-        raise StainsegError(f"{path}: no such file; check the path")
-    try:
-        return _open_by_content(path)
-    except StainsegError:
-        raise
-    except (OSError, ValueError, IndexError, SyntaxError, struct.error, openslide.OpenSlideError) as error:
-        cause = "the file is empty" if path.stat().st_size == 0 else error
-        raise StainsegError(
-            f"{path}: cannot be read as an image ({cause}); give a whole PNG, JPEG, TIFF or slide file"
-        ) from error
 
 
 def read_image(path: str | Path) -> np.ndarray:
@@ -59,16 +72,17 @@ def read_image(path: str | Path) -> np.ndarray:
 
 
 def looks_like_image(path: Path) -> bool:
-    """By its first bytes, for a file whose name does not tell."""
+    """Whether a file starts as an image does, whatever its name."""
     try:
-        with path.open("rb") as file:
-            return file.read(4).startswith((*_TIFF_SIGNATURES, b"\x89PNG", b"\xff\xd8\xff"))
+        return _signature(path).startswith((*_TIFF_SIGNATURES, _CZI_SIGNATURE, b"\x89PNG", b"\xff\xd8\xff"))
     except OSError:
         return False
 
 
 def files_of_slide(path: Path) -> list[Path]:
     """The files that a slide's pixels may come from: some formats keep them in or beside the one that is named."""
+    if is_slide_folder(path):
+        return sorted(file for file in path.rglob("*") if file.is_file())
     if path.is_dir():
         return dicom_files_in(path)
     if uid := series_uid(path):
@@ -80,21 +94,91 @@ def files_of_slide(path: Path) -> list[Path]:
     return [path]
 
 
-def _open_by_content(path: Path) -> Slide:
+def _scene_name(index: int) -> str:
+    return f"scene{index + 1}"
+
+
+def _signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+@contextmanager
+def _scenes_of(path: Path) -> Iterator[list[Callable[[], Slide]]]:
+    """A function that opens each scene. The file is closed afterwards, unless an opened slide has taken it over."""
+    if path.is_dir() and not is_slide_folder(path):
+        path = only_series_in(path)
+    if not path.exists():
+        raise StainsegError(f"{path}: no such file; check the path")
+    try:
+        with ExitStack() as cleanup:
+            yield _scenes_by_content(path, cleanup)
+    except StainsegError:
+        raise
+    except PermissionError as error:
+        raise StainsegError(f"{path}: may not be read by this user; change its permissions") from error
+    except (UnidentifiedImageError, openslide.OpenSlideError) as error:
+        raise unopenable(path, error) from error
+    except _HEADER_ERRORS as error:
+        # A message such as "list index out of range" would tell the user nothing.
+        cause = error if isinstance(error, OSError | ValueError | RuntimeError) else "its header is incomplete"
+        raise damaged(str(path), cause) from error
+
+
+def _scenes_by_content(path: Path, cleanup: ExitStack) -> list[Callable[[], Slide]]:
+    name = str(path)
+    if path.is_dir():
+        if not find_spec("zarr"):
+            raise needs_extra(name, "OME-Zarr", "zarr")
+        from stainseg_monai.io.slides.ome_zarr import zarr_stacks
+
+        return [partial(_open_stack, name, stack, cleanup) for stack in scenes_among(name, zarr_stacks(path))]
     if HAS_EXTRA and is_dicom(path):
         from stainseg_monai.io.dicom.series import Series
         from stainseg_monai.io.dicom.slide import DicomSlide
 
-        return DicomSlide(Series.of_file(path), str(path))
-    vendor = openslide.OpenSlide.detect_format(path)
-    with path.open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_SIGNATURES
+        return [lambda: DicomSlide(Series.of_file(path), name)]
+    signature, vendor = _signature(path), openslide.OpenSlide.detect_format(path)
+    check_holds_scan(path, vendor)
+    if signature.startswith(_CZI_SIGNATURE):
+        if not find_spec("pylibCZIrw"):
+            return [partial(_open_czi_without_extra, path)]
+        from stainseg_monai.io.slides.czi import czi_stacks
+
+        return [partial(_open_stack, name, stack, cleanup) for stack in scenes_among(name, czi_stacks(path, cleanup))]
     # Other vendors' TIFFs have overlapping or displaced tiles, which only OpenSlide puts right.
-    if is_tiff and vendor in (None, "aperio", "generic-tiff"):
-        with ExitStack() as cleanup:
-            tiff = cleanup.enter_context(tifffile.TiffFile(path, is_ndpi=False))
-            if is_plain_colour(tiff.series[0].keyframe):
-                slide = TiffSlide(path, tiff)
-                cleanup.pop_all()
-                return slide
-    return VendorSlide(path) if vendor else PictureSlide(path)
+    if signature.startswith(_TIFF_SIGNATURES) and vendor in (None, "aperio", "generic-tiff"):
+        tiff = cleanup.enter_context(tifffile.TiffFile(path, is_ndpi=False))
+        check_tiff(name, tiff)
+        if tiff.is_scn or tiff.is_bif:
+            raise needs_converting(path, "a variant of its scanner's format that OpenSlide does not know")
+        stacks = scenes_among(name, tiff_stacks(name, tiff))
+        return [partial(_open_tiff_stack, path, stack, vendor, cleanup) for stack in stacks]
+    return [partial(VendorSlide if vendor else PictureSlide, path)]
+
+
+def _open_stack(name: str, stack: Stack, cleanup: ExitStack) -> Slide:
+    owned = ExitStack()
+    slide = StackSlide(name, stack, owned.close)
+    owned.push(cleanup.pop_all())
+    return slide
+
+
+def _open_tiff_stack(path: Path, stack: Stack, vendor: str | None, cleanup: ExitStack) -> Slide:
+    if is_plain_colour(stack.header):
+        return _open_stack(str(path), stack, cleanup)
+    if vendor and stack.header.index == 0 and not any(stack.orientation):
+        return VendorSlide(path)
+    slide = PictureSlide(path, stack.header.index)
+    slide.recorded_size = stack.pixel_size and PixelSize(*stack.orientation.swapped(*stack.pixel_size))
+    return slide
+
+
+def _open_czi_without_extra(path: Path) -> Slide:
+    """OpenSlide reads the commonest CZI files, but would join their scenes on one canvas."""
+    with suppress(openslide.OpenSlideError):
+        slide = VendorSlide(path)
+        if not slide.has_several_regions:
+            return slide
+        slide.close()
+    raise needs_extra(str(path), "this CZI file", "czi")

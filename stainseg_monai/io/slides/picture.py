@@ -1,34 +1,45 @@
 """PNG, JPEG and other pictures that are decoded whole."""
 
+import io
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
 
-from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.icc import picture_in_srgb
-from stainseg_monai.io.slides.slide import (
-    MAX_UNTILED_PIXELS,
-    Slide,
-    not_colour,
-    onto_white,
-    to_eight_bits,
-    too_large,
-    unused_bits,
-)
+from stainseg_monai.io.slides.integrity import UNFINISHED, check_jpeg, lacks_end_marker
+from stainseg_monai.io.slides.orientation import Orientation
+from stainseg_monai.io.slides.pixels import exposed_values, not_colour, onto_white, to_eight_bits, unused_bits
+from stainseg_monai.io.slides.slide import MAX_UNTILED_PIXELS, Slide, damaged, too_large
 
-# Pillow's own guard would refuse pictures that are within our limit.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_UNTILED_PIXELS)
+_LIMIT_LOCK = threading.RLock()
 
 
-def open_picture(path: Path) -> ImageFile.ImageFile:
-    """One that is too large is refused before its pixels are read."""
+@contextmanager
+def _our_size_limit() -> Iterator[None]:
+    """Pillow's guard would refuse pictures within our limit. It is the whole program's setting, so it is put back."""
+    with _LIMIT_LOCK:
+        theirs = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = theirs and max(theirs, MAX_UNTILED_PIXELS)
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def open_picture(path: Path, content: BinaryIO | None = None, page: int = 0) -> ImageFile.ImageFile:
+    """Open a picture, from `content` if it is already in memory. One that is too large is refused unread."""
     try:
-        picture = Image.open(path)
+        with _our_size_limit():
+            picture = Image.open(content or path)
+            if page:
+                picture.seek(page)
     except Image.DecompressionBombError:
         raise too_large(str(path)) from None
     if picture.width * picture.height > MAX_UNTILED_PIXELS:
@@ -38,48 +49,54 @@ def open_picture(path: Path) -> ImageFile.ImageFile:
 
 
 class PictureSlide(Slide):
-    """Upright, as a viewer shows it. Opening reads the header alone."""
+    """A picture, or one page of a TIFF in a rare colour space. Opening reads the header alone."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
+    def __init__(self, path: Path, page: int = 0) -> None:
+        self._path, self._page, self._lock = path, page, threading.Lock()
         self._rgb: np.ndarray | None = None
-        with open_picture(path) as stored:
+        with open_picture(path, page=page) as stored:
             if stored.mode != "P" and Image.getmodebase(stored.mode) != "RGB":
                 raise not_colour(str(path))
-            # Not a PNG's own method, which decodes every pixel to look for tags behind them.
-            self._orientation = Image.Image.getexif(stored).get(ExifTags.Base.Orientation, 1)
-            order: slice = slice(None, None, -1 if self._orientation in (5, 6, 7, 8) else 1)
-            width, height = (
-                stored.size if stored.format == "TIFF" else tuple(stored.size)[order]
-            )  # Pillow turns a TIFF's
+            # A PNG's own method would decode every pixel, to look for tags behind them.
+            orientation = Orientation.of_tag(Image.Image.getexif(stored).get(ExifTags.Base.Orientation))
+            self._turn = Orientation() if stored.format == "TIFF" else orientation  # Pillow turns a TIFF itself
+            width, height = self._turn.swapped(*stored.size)
             dpi, profile = stored.info.get("dpi"), stored.info.get("icc_profile")
             self._cmyk_profile = profile if stored.mode == "CMYK" else None
-        size = PixelSize(*(25400 / float(dots) for dots in dpi[order])) if dpi and min(dpi) > 0 else None
+        size = PixelSize(*(25400 / float(dots) for dots in orientation.swapped(*dpi))) if dpi and min(dpi) > 0 else None
         super().__init__(str(path), width, height, size, None if self._cmyk_profile else profile)
+        self.orientation = orientation
 
     @property
     def colour_policy(self) -> str:
         return "converted to sRGB by the file's profile" if self._cmyk_profile else super().colour_policy
 
+    def overview(self) -> None:
+        """There is none, as the picture is decoded whole in any case."""
+
     def _read(self, box: Box) -> np.ndarray:
         with self._lock:
             if self._rgb is None:
                 try:
-                    self._rgb = self._decode()
+                    self._rgb = self._turn.turn(self._decode())
                 except (OSError, SyntaxError, imagecodecs.PngError) as error:
-                    raise StainsegError(f"{self.name}: is truncated or damaged ({error}); copy it again") from error
+                    raise damaged(self.name, error) from error
         return self._rgb[box.within(self.bounds)]
 
     def _decode(self) -> np.ndarray:
-        with Image.open(self._path) as stored:
+        encoded = self._path.read_bytes()
+        with open_picture(self._path, io.BytesIO(encoded), self._page) as stored:
             picture: Image.Image = stored
-            if stored.format == "PNG" and ";16" in str(stored.tile[0].args):  # Pillow would keep just the top byte
-                samples = imagecodecs.png_decode(self._path.read_bytes())
-                picture = Image.fromarray(to_eight_bits(samples, unused_bits(samples[..., :3].max())))
-            picture.load()
-            if stored.format != "TIFF":
-                picture.getexif()[ExifTags.Base.Orientation] = self._orientation
-                ImageOps.exif_transpose(picture, in_place=True)
+            if isinstance(stored, JpegImagePlugin.JpegImageFile):
+                check_jpeg(self.name, encoded, sum(len(segment) + 4 for _, segment in stored.applist))
+            elif stored.format == "JPEG2000" and lacks_end_marker(encoded):
+                raise damaged(self.name, UNFINISHED)
+            elif stored.format == "TIFF":
+                with _our_size_limit():  # Pillow checks a TIFF's size again as it loads it
+                    stored.load()
+            elif stored.format == "PNG" and ";16" in str(stored.tile[0].args):  # Pillow would keep just the top byte
+                samples = imagecodecs.png_decode(encoded)
+                picture = Image.fromarray(to_eight_bits(samples, unused_bits([exposed_values(samples)])))
             if self._cmyk_profile:
                 picture = picture_in_srgb(picture, self._cmyk_profile, self.name)
             if picture.has_transparency_data:

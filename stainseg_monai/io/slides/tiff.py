@@ -1,147 +1,180 @@
-"""TIFF, OME-TIFF and Aperio slides, decoded straight from their stored tiles or strips."""
+"""TIFF, OME-TIFF, ImageJ and Aperio files, decoded straight from their stored tiles or strips."""
 
 import threading
-from functools import lru_cache
-from pathlib import Path
-from xml.etree import ElementTree
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.slides.slide import (
-    MAX_OVERVIEW_PIXELS,
-    Slide,
-    check_untiled_size,
-    not_colour,
-    onto_white,
-    to_eight_bits,
-    unused_bits,
-)
-
-_MICRONS_PER_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
-_MICRONS_PER_NAME = {"µm": 1, "um": 1, "micron": 1, "\\u00B5m": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
-_CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
-_CELLS_FOR_DEPTH = 24
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.slides.integrity import ENDS_WITH_MARKER, UNFINISHED, lacks_end_marker
+from stainseg_monai.io.slides.levels import TiledLevel
+from stainseg_monai.io.slides.metadata import Description, page_title, tiff_descriptions
+from stainseg_monai.io.slides.orientation import Orientation
+from stainseg_monai.io.slides.pixels import Channel, check_depth, not_colour, onto_white, rgb_channels
+from stainseg_monai.io.slides.scenes import is_photo_title
+from stainseg_monai.io.slides.slide import check_untiled_size, damaged
+from stainseg_monai.io.slides.stacks import Stack, is_reduction, plane_indices
 
 
 def is_plain_colour(page: tifffile.TiffPage) -> bool:
-    """Whether the page decodes to upright RGB samples or grey planes, with no conversion of ours."""
+    """Whether the page decodes to RGB samples or grey planes, with no conversion of ours."""
     jpeg_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
-    return (
-        (jpeg_ycbcr or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK))
-        and page.compression not in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.OJPEG)
-        and page.tags.valueof("Orientation", 1) == 1
+    is_plain = jpeg_ycbcr or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
+    return is_plain and page.compression not in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.OJPEG)
+
+
+def tiff_stacks(name: str, tiff: tifffile.TiffFile) -> list[Stack]:
+    """The images in the file. No pixel is decoded."""
+    lock = threading.Lock()
+    described = zip(tiff.series, tiff_descriptions(tiff), strict=True)
+    stacks = [_stack(name, series, description, lock) for series, description in described]
+    if tiff.is_ome:
+        return stacks
+    # A photo's resolution tags are often copied from the scan. But a scanner that tiles its scan tiles no photo.
+    largest_tiled = max(stack.levels[0].area * stack.is_tiled for stack in stacks)
+    return [stack for stack in stacks if stack.is_tiled or stack.levels[0].area > largest_tiled]
+
+
+def _stack(name: str, series: tifffile.TiffPageSeries, description: Description, lock: threading.Lock) -> Stack:
+    page = series.keyframe
+    reduced = [
+        level
+        for level in series.levels[1:]
+        if is_reduction(_bounds(level.keyframe), _bounds(page))
+        and is_plain_colour(level.keyframe)
+        and _plane_count(level) == _plane_count(series)
+        and not is_photo_title(page_title(level.keyframe))
+    ]
+    levels = [series, *sorted(reduced, key=lambda level: -level.size)]
+    source = _Source(name, levels, description.channels, lock)
+    fields = [
+        [partial(_Level, source, planes.tolist()) for planes in field]
+        for field in plane_indices(*_plane_axes(series))
+        if series.kind == "ome" or not _is_photo_page(series, int(field[0, 0]))
+    ]
+    return Stack(
+        description.title if series.kind == "ome" or not fields or _plane_count(series) == 1 else "",
+        [_bounds(level.keyframe) for level in levels],
+        description.pixel_size,
+        fields,
+        measures_depth=page.bitspersample == 16,
+        is_tiled=page.is_tiled,
+        icc_profile=page.iccprofile,
+        orientation=Orientation.of_tag(page.tags.valueof("Orientation")),
+        scanned=_stored_tiles_box(page),
+        header=page,
     )
 
 
-def tiff_pixel_size(tiff: tifffile.TiffFile) -> PixelSize | None:
-    page = tiff.pages.first
-    if tiff.is_ome:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
-        if pixels is not None and "PhysicalSizeX" in pixels.attrib:
-            unit = _MICRONS_PER_NAME.get(pixels.get("PhysicalSizeXUnit", "µm"))
-            x = pixels.attrib["PhysicalSizeX"]
-            return PixelSize(float(x) * unit, float(pixels.get("PhysicalSizeY", x)) * unit) if unit else None
-    if tiff.is_svs and (mpp := tifffile.tifffile.svs_description_metadata(page.description).get("MPP")):
-        return PixelSize(*[float(str(mpp).replace(",", "."))] * 2)
-    unit = _MICRONS_PER_UNIT.get(page.resolutionunit)
-    if tiff.is_imagej:
-        unit = _MICRONS_PER_NAME.get(tiff.imagej_metadata.get("unit"), unit)
-    if unit is None or "XResolution" not in page.tags or 0 in page.resolution:
+def _bounds(page: tifffile.TiffPage) -> Box:
+    return Box(0, 0, page.imagewidth, page.imagelength)
+
+
+def _plane_count(series: tifffile.TiffPageSeries) -> int:
+    return series.size // series.keyframe.size * series.keyframe.imagedepth
+
+
+def _is_photo_page(series: tifffile.TiffPageSeries, plane: int) -> bool:
+    """tifffile joins pages of one size into a series, even if one of them is a photo."""
+    if len(series.pages) != _plane_count(series) or len(series.pages) == 1:
+        return False
+    return is_photo_title(page_title(series.pages[plane].aspage()))
+
+
+def _plane_axes(series: tifffile.TiffPageSeries) -> tuple[str, list[int]]:
+    """The names and sizes of the dimensions along which the series' 2D planes lie."""
+    axes, shape = "", []
+    for axis, size in zip(series.axes, series.shape, strict=True):
+        if size > 1 and np.prod(shape) < _plane_count(series):
+            axes, shape = axes + axis, [*shape, size]
+    if series.keyframe.samplesperpixel == 1 and axes in ("I", "Q", "S") and is_plain_colour(series.keyframe):
+        axes = "C"  # grey pages along an axis that has no name
+    return axes, shape
+
+
+def _stored_tiles_box(page: tifffile.TiffPage) -> Box | None:
+    """The bounds that OpenSlide gives a plain TIFF with absent tiles, and to which QuPath crops it."""
+    if not page.is_tiled or page.parent.is_ome or page.is_svs or all(page.databytecounts):
         return None
-    return PixelSize(unit / page.resolution[0], unit / page.resolution[1])
+    columns, rows = -(-page.imagewidth // page.tilewidth), -(-page.imagelength // page.tilelength)
+    places = np.argwhere(np.reshape(page.databytecounts[: rows * columns], (rows, columns)))[:, ::-1]
+    if not len(places):
+        return None
+    corners = np.multiply([places.min(axis=0), places.max(axis=0) + 1], (page.tilewidth, page.tilelength))
+    return Box(*corners.ravel().tolist()).clip(_bounds(page))
 
 
-class _Level:
-    """One resolution: a page of RGB samples, or three pages of one colour each."""
+@dataclass
+class _Source:
+    """What the levels and planes of one image share. The lock guards the file's position."""
 
-    def __init__(self, name: str, series: tifffile.TiffPageSeries, lock: threading.Lock) -> None:
-        self._name, self._lock = name, lock
-        self._page = page = series.keyframe
-        if page.samplesperpixel >= 3 and (page.photometric != PHOTOMETRIC.MINISBLACK or page.samplesperpixel == 3):
-            self._pages = [series.pages[0]]
-        elif page.samplesperpixel == 1 and series.shape[:-2] == (3,) and page.dtype == np.uint8:
-            self._pages = list(series.pages)
+    name: str
+    levels: list[tifffile.TiffPageSeries]
+    channels: list[Channel]
+    lock: threading.Lock
+
+
+class _Level(TiledLevel):
+    """One plane of RGB samples, or three planes of one colour each. `planes` has an index for each channel."""
+
+    def __init__(self, source: _Source, planes: list[int], level: int) -> None:
+        self._name, self._lock, series = source.name, source.lock, source.levels[level]
+        self._layout = layout = series.keyframe
+        self._order = None
+        if layout.samplesperpixel == 1:
+            planes = [planes[index] for index in rgb_channels(self._name, len(planes), source.channels)]
+        elif layout.samplesperpixel < 3:
+            raise not_colour(self._name)
         else:
-            raise not_colour(name)
-        if page.dtype not in (np.uint8, np.uint16):
-            raise StainsegError(f"{name}: pixels are {page.dtype}; save the image with 8 or 16 bits a channel")
-        for stored in self._pages:
-            if np.max(np.add(stored.dataoffsets, stored.databytecounts)) > stored.parent.filehandle.size:
-                raise StainsegError(f"{name}: the file is truncated; copy it again")
-        self.bounds = Box(0, 0, page.imagewidth, page.imagelength)
-        self._cell = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
-        check_untiled_size(name, *(self._cell if page.is_tiled else (page.imagewidth, page.imagelength)))
-        self._columns = -(-page.imagewidth // self._cell[0])
-        self._cells_per_plane = len(page.dataoffsets) // page.shaped[0]
-        self._decoder = page.decode
-        # Neighbouring windows share their edge tiles, and a whole row of windows shares its strips.
-        cached = _CACHED_PIXELS // (self._cell[0] * self._cell[1]) if page.is_tiled else _CACHED_ROWS // self._cell[1]
-        self._cached_cell = lru_cache(cached + 1)(self._read_cell)
-        self._unused_bits = 16 - page.bitspersample
-        if page.bitspersample == 16:
-            spread = np.unique(np.linspace(0, self._cells_per_plane - 1, _CELLS_FOR_DEPTH).astype(int)).tolist()
-            cells = (self._samples(index) for index in spread)
-            self._unused_bits = unused_bits(max((c[..., :3].max() for c in cells if c is not None), default=0) or 65535)
+            planes = planes[:1]
+            if layout.photometric == PHOTOMETRIC.MINISBLACK or len(source.channels) == layout.samplesperpixel == 3:
+                self._order = rgb_channels(self._name, layout.samplesperpixel, source.channels)
+        check_depth(self._name, layout.dtype)
+        tile = (layout.tilewidth, layout.tilelength) if layout.is_tiled else (layout.imagewidth, layout.rowsperstrip)
+        check_untiled_size(self._name, *(tile if layout.is_tiled else _bounds(layout)[2:]))
+        super().__init__(_bounds(layout), tile)
+        self.unused_bits = 16 - layout.bitspersample
+        self._decoder, self._has_marker = layout.decode, layout.compression in ENDS_WITH_MARKER
+        self._columns = -(-layout.imagewidth // tile[0])
+        tiles = self._columns * -(-layout.imagelength // tile[1])
+        # Each part of a tile lies in a page, from an index in that page's tiles on, and some bytes further on.
+        self._parts = []
+        for number, depth in (divmod(plane, layout.imagedepth) for plane in planes):
+            # ImageJ describes only the first page of a large file. The pixels of the others follow it.
+            page, shift = (layout, number * layout.nbytes) if series.is_truncated else (series.pages[number], 0)
+            if not any(page.databytecounts):
+                raise damaged(self._name, "it stores no pixels")
+            self._parts += [
+                (page, (part * layout.imagedepth + depth) * tiles, shift) for part in range(layout.shaped[0])
+            ]
 
-    def read(self, box: Box) -> np.ndarray:
-        rgb = np.empty((*box.shape, 3), np.uint8)
-        width, height = self._cell
-        for cell in box.cells(width, height):
-            part = cell.clip(box)
-            pixels = self._cached_cell(cell.top // height * self._columns + cell.left // width)
-            rgb[part.within(box)] = 255 if pixels is None else pixels[part.within(cell)]
-        return rgb
+    def _samples(self, column: int, row: int) -> np.ndarray | None:
+        index, parts = row * self._columns + column, []
+        for page, first, shift in self._parts:
+            if not page.databytecounts[first + index]:
+                return None
+            parts.append(self._decode(page, first + index, shift))
+        samples = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+        return samples[..., self._order] if self._order else samples
 
-    def _samples(self, index: int) -> np.ndarray | None:
-        planes = [
-            self._decode(page, index + plane * self._cells_per_plane)
-            for page in self._pages
-            for plane in range(self._page.shaped[0])
-        ]
-        stored = [plane for plane in planes if plane is not None]
-        if len(stored) < len(planes):
-            return None
-        return stored[0] if len(stored) == 1 else np.concatenate(stored, axis=2)
-
-    def _read_cell(self, index: int) -> np.ndarray | None:
-        if (samples := self._samples(index)) is None:
-            return None
-        if samples.dtype == np.uint16:
-            samples = to_eight_bits(samples, self._unused_bits)
-        extra = self._page.extrasamples[0] if self._page.extrasamples else None
+    def _opaque(self, samples: np.ndarray) -> np.ndarray:
+        extra = self._layout.extrasamples[0] if self._layout.extrasamples else None
         if samples.shape[2] > 3 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA):
             return onto_white(samples, premultiplied=extra == EXTRASAMPLE.ASSOCALPHA)
         return samples[..., :3]
 
-    def _decode(self, page: tifffile.TiffPage, index: int) -> np.ndarray | None:
-        if not page.databytecounts[index]:
-            return None
+    def _decode(self, page: tifffile.TiffPage, index: int, shift: int) -> np.ndarray:
         with self._lock:
-            page.parent.filehandle.seek(page.dataoffsets[index])
-            encoded = page.parent.filehandle.read(page.databytecounts[index])
+            file = page.parent.filehandle
+            file.open()  # another file of a multi-file OME-TIFF starts out closed
+            file.seek(page.dataoffsets[index] + shift)
+            encoded = file.read(page.databytecounts[index])
+        if self._has_marker and lacks_end_marker(encoded):
+            raise damaged(self._name, f"tile {index}: {UNFINISHED}")
         try:
             return self._decoder(encoded, index, jpegtables=page.jpegtables)[0][0]
         except (ValueError, RuntimeError) as error:
-            raise StainsegError(f"{self._name}: stored tile {index} is damaged ({error}); copy it again") from error
-
-
-class TiffSlide(Slide):
-    def __init__(self, path: Path, tiff: tifffile.TiffFile) -> None:
-        self._tiff, self._lock = tiff, threading.Lock()
-        self._base = _Level(str(path), tiff.series[0], self._lock)
-        profile = tiff.series[0].keyframe.iccprofile
-        super().__init__(str(path), self._base.bounds.width, self._base.bounds.height, tiff_pixel_size(tiff), profile)
-
-    def _read(self, box: Box) -> np.ndarray:
-        return self._base.read(box)
-
-    def _overview(self) -> np.ndarray | None:
-        coarsest = _Level(self.name, self._tiff.series[0].levels[-1], self._lock)
-        return coarsest.read(coarsest.bounds) if coarsest.bounds.area <= MAX_OVERVIEW_PIXELS else None
-
-    def close(self) -> None:
-        self._tiff.close()
+            raise damaged(self._name, f"tile {index}: {error}") from error

@@ -9,7 +9,8 @@ import openslide
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.slides.slide import MAX_OVERVIEW_PIXELS, Slide, onto_white
+from stainseg_monai.io.slides.pixels import onto_white
+from stainseg_monai.io.slides.slide import Slide, damaged
 
 _READ_BY_US = (None, "aperio", "generic-tiff", "dicom")
 _TRY_OPENING = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
@@ -24,6 +25,8 @@ def check_opens_safely(path: Path) -> None:
 
 
 class VendorSlide(Slide):
+    """A slide on its whole canvas, with the tiles stitched by OpenSlide."""
+
     def __init__(self, path: Path) -> None:
         self._slide = openslide.OpenSlide(path)
         x = self._slide.properties.get(openslide.PROPERTY_NAME_MPP_X)
@@ -37,19 +40,24 @@ class VendorSlide(Slide):
         )
         self.scanned = Box(left, top, left + across, top + down).clip(self.bounds)
 
-    def _read(self, box: Box) -> np.ndarray:
-        return self._read_level(box, level=0)
-
-    def _overview(self) -> np.ndarray | None:
-        whole = Box(0, 0, *self._slide.level_dimensions[-1])
-        return self._read_level(whole, self._slide.level_count - 1) if whole.area <= MAX_OVERVIEW_PIXELS else None
-
     def close(self) -> None:
         self._slide.close()
 
-    def _read_level(self, box: Box, level: int) -> np.ndarray:
+    @property
+    def has_several_regions(self) -> bool:
+        return "openslide.region[1].x" in self._slide.properties
+
+    def _read(self, box: Box) -> np.ndarray:
+        return self._read_level(0, box)
+
+    def _reduced_levels(self) -> list[Box]:
+        return [Box(0, 0, *size) for size in self._slide.level_dimensions[1:]]
+
+    def _read_level(self, level: int, box: Box) -> np.ndarray:
+        downsample = self._slide.level_downsamples[level] if level else 1
+        corner = (round(box.left * downsample), round(box.top * downsample))
         try:
-            region = self._slide.read_region((box.left, box.top), level, (box.width, box.height))
+            region = self._slide.read_region(corner, level, (box.width, box.height))
         except openslide.OpenSlideError as error:
-            raise StainsegError(f"{self.name}: the slide is damaged ({error}); copy it again") from error
+            raise damaged(self.name, error) from error
         return onto_white(np.asarray(region))

@@ -1,0 +1,107 @@
+"""Tell a file's scans from its other images. Label and macro photos can name the patient, so they are never read."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.io.slides.levels import show_same_field
+from stainseg_monai.io.slides.slide import warn_once
+from stainseg_monai.io.slides.stacks import Stack, is_reduction
+
+_PHOTO = r"(label|macro|overview|preview|thumb|thumbnail|barcode)[\W_]*(image|img|photo)?[\W_\d]*"
+_ONLY_PHOTO_WORDS = re.compile(rf"(.* - |.*\[|slide[\W_]*)?({_PHOTO}|map)", re.IGNORECASE)
+_ENDS_AS_PHOTO = re.compile(rf"(?:(?P<slide>.*)[\W_])?{_PHOTO}", re.IGNORECASE)
+_NAMED_AS_SCENE = re.compile(r"scene|region|\d+x", re.IGNORECASE)
+COARSEST_SCAN_MPP = 1.5  # objectives of 10× and up; photos and overview scans are coarser
+
+
+def is_photo_title(title: str) -> bool:
+    return bool(_ONLY_PHOTO_WORDS.fullmatch(title.strip()))
+
+
+def is_photo_beside_slide(path: Path, slide_suffixes: frozenset[str]) -> bool:
+    """Whether a picture is named like `NAME_label.jpg` or `NAME_macro.jpg`, next to a slide called NAME."""
+    match = _ENDS_AS_PHOTO.fullmatch(path.stem)
+    if not (match and match["slide"]):
+        return False
+    slides = (file for file in path.parent.iterdir() if file.suffix.lower() in slide_suffixes)
+    return any(match["slide"] in (slide.stem, slide.name, slide.stem.removesuffix(".ome")) for slide in slides)
+
+
+def only_photos(name: str) -> StainsegError:
+    return StainsegError(f"{name}: holds only a slide's label, overview or thumbnail; give the file with the scan")
+
+
+def scenes_among(name: str, stacks: list[Stack]) -> list[Stack]:
+    """The separately scanned areas among a file's images, in the file's order, each with one field."""
+    largest = max(stacks, key=_area)
+    scans = [
+        stack
+        for stack in stacks
+        if not is_photo_title(stack.title)
+        and not (_ENDS_AS_PHOTO.fullmatch(stack.title.strip()) and not (stack is largest and _is_fine(stack)))
+    ]
+    if not scans:
+        raise only_photos(name)
+    if len(scans) > 1:
+        scans = _certain_scans(name, _without_reduced_copies(scans))
+    return [scene for stack in scans for scene in _split_fields(stack)]
+
+
+def _area(stack: Stack) -> int:
+    return stack.levels[0].area
+
+
+def _is_fine(stack: Stack) -> bool:
+    return bool(stack.pixel_size and stack.pixel_size.mean <= COARSEST_SCAN_MPP)
+
+
+def _without_reduced_copies(stacks: list[Stack]) -> list[Stack]:
+    """Converters often store each pyramid level as an image of its own."""
+    return [stack for stack in stacks if not _is_reduced_copy(stack, stacks)]
+
+
+def _is_reduced_copy(stack: Stack, stacks: list[Stack]) -> bool:
+    small = stack.levels[0]
+    for other in sorted(stacks, key=_area):
+        factor = max(other.levels[0].shape) / max(small.shape)
+        if 1.4 < factor < 17 and is_reduction(small, other.levels[0]):
+            # A level may be padded or cut short, so a factor near a whole number is taken to be that number.
+            factor = round(factor) if abs(factor / round(factor) - 1) < 0.02 else factor
+            try:
+                if show_same_field(*other.opened(other.fields[0][:1]), *stack.opened(stack.fields[0][:1]), factor):
+                    return True
+            except StainsegError:  # reported if that image turns out to be a scene
+                continue
+    return False
+
+
+def _certain_scans(name: str, stacks: list[Stack]) -> list[Stack]:
+    """An image without a telling name could still be a photo, so it needs a sign that it is a scan."""
+    if not (scans := [stack for stack in stacks if _is_fine(stack)]):
+        scans = [stack for stack in stacks if stack.is_tiled] or stacks
+        main = max(scans, key=_area)
+        scans = [
+            stack
+            for stack in scans
+            if stack.pixel_size == main.pixel_size
+            and (stack.levels[0] == main.levels[0] or stack.levels[1:] or _NAMED_AS_SCENE.search(stack.title))
+        ]
+    if left_out := len(stacks) - len(scans):
+        warn_once(
+            f"{name}: left out {left_out} of its images, which may be photos of the slide as they record no pixel "
+            "size of a scan; export any that is a scan as a file of its own"
+        )
+        scans = [replace(stack, facts={**stack.facts, "images_left_out": left_out}) for stack in scans]
+    return scans
+
+
+def _split_fields(stack: Stack) -> list[Stack]:
+    """Pages or time points that all show the same tissue are focal planes. Otherwise each is a scene."""
+    if len(stack.fields) == 1:
+        return [stack]
+    first, *others = stack.opened([planes[0] for planes in stack.fields])
+    if all(show_same_field(other, first) for other in others):
+        return [replace(stack, fields=[[plane for planes in stack.fields for plane in planes]])]
+    return [replace(stack, fields=[planes]) for planes in stack.fields]
