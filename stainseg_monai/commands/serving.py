@@ -1,9 +1,35 @@
 """Commands that start a server."""
 
+import os
+import sys
+import threading
+import webbrowser
 from importlib.util import find_spec
+from pathlib import Path
 
-from stainseg_monai.commands.options import number
+from stainseg_monai.commands.options import number, optional_path
 from stainseg_monai.core.errors import StainsegError
+
+
+def view(*output: str, port: str | None = None, slides: str | None = None) -> None:
+    """Show a result, or a cohort of results, in the browser. Ctrl+C stops it.
+
+    Args:
+        output: the folder that `stainseg run` wrote, or one result's folder in it.
+        port: the port to listen on; by default 8765, or any free one if that is taken.
+        slides: a folder in which to look for original slides that have moved.
+    """
+    if len(output) != 1:
+        raise StainsegError("name one folder of results: stainseg view OUT")
+    from stainseg_monai.apps.viewer.results import Results
+    from stainseg_monai.apps.viewer.server import ViewerServer
+
+    with ViewerServer(Results(Path(output[0]), optional_path(slides)), number(int, "port", port)) as server:
+        print(f"Showing {output[0]} at {server.url} (Ctrl+C stops it)", flush=True)
+        # Without a screen, Python would open a text browser in this terminal.
+        if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+            threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+        server.serve_forever()
 
 
 def label(

@@ -1,0 +1,1 @@
+"""The slide viewer: the server behind `stainseg view`, and the parts that the Label server shares with it."""

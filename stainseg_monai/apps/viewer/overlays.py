@@ -1,0 +1,52 @@
+"""A result's regions, and the tissue that it left out."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from PIL import Image, ImageColor
+
+from stainseg_monai.apps.viewer.replies import Reply
+
+# By the name in the summary's `quality`: the title, the colour, and the grey level in `tissue.png`.
+_LEFT_OUT = {
+    "ink_mm2": ("Ink", "#ff3b30", 64),
+    "blur_mm2": ("Out of focus", "#ff9500", 128),
+    "fold_mm2": ("Folded", "#333333", 192),
+}
+
+
+def left_out_areas(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    areas = summary.get("quality", {})
+    return [
+        {"title": title, "colour": colour, "mm2": areas[name]}
+        for name, (title, colour, _) in _LEFT_OUT.items()
+        if areas.get(name)
+    ]
+
+
+def left_out_picture(tissue_mask: Path) -> Reply:
+    """The mask with a palette that colours what was left out, and is transparent elsewhere."""
+    palette = np.zeros((256, 4), np.uint8)
+    for _, colour, level in _LEFT_OUT.values():
+        palette[level] = ImageColor.getcolor(colour, "RGBA")
+    picture = Image.open(tissue_mask).convert("L")
+    picture.putpalette(palette.tobytes(), "RGBA")
+    picture.save(png := io.BytesIO(), "PNG", compress_level=1)
+    return Reply(png.getvalue(), "image/png")
+
+
+def read_regions(shapes: Path, table: Path | None) -> list[dict[str, Any]]:
+    """Each region's name, class and geometry, with its count of nuclei if the table has it."""
+    counts = {}
+    if table:
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            counts = {row["region"]: int(row["nuclei"]) for row in csv.DictReader(file)}
+    regions = []
+    for feature in orjson.loads(shapes.read_bytes())["features"]:
+        name, kind = feature["properties"].get("name", ""), feature["properties"].get("classification", {}).get("name")
+        regions.append({"name": name, "kind": kind, "nuclei": counts.get(name), "geometry": feature["geometry"]})
+    return regions

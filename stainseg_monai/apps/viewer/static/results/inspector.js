@@ -1,0 +1,46 @@
+// A click on a nucleus marks it and shows its measurements.
+
+import { byId, element, formatNumber, onKey } from "../shared/dom.js";
+import { reporting } from "../shared/notices.js";
+import { request } from "../shared/requests.js";
+import { title } from "./colouring.js";
+
+const TOLERANCE_PIXELS = 6;
+
+export function addInspector(map, outlines, result) {
+  const marked = new ol.source.Vector();
+  const style = [
+    { "stroke-color": "#000", "stroke-width": 5, "circle-radius": 7, "circle-fill-color": "#000" },
+    { "stroke-color": "#fff", "stroke-width": 2.5, "circle-radius": 5, "circle-fill-color": "#fff" },
+  ];
+  const layer = new ol.layer.Vector({ source: marked, style, zIndex: 5 });
+  map.addLayer(layer);
+  outlines.on("change:visible", () => layer.setVisible(outlines.getVisible()));
+  const panel = byId("nucleus");
+
+  const inspect = reporting(async (nucleus) => {
+    marked.clear();
+    panel.hidden = true;
+    if (!nucleus) return;
+    const mark = nucleus.clone();
+    marked.addFeature(mark);
+    const { id, ...cells } = await request("viewer/nucleus", { slide: result.name, id: nucleus.get("id") });
+    if (!marked.hasFeature(mark)) return;
+    const rows = Object.entries(cells).map(([name, value]) => {
+      const text = typeof value === "number" ? formatNumber(value) : value;
+      return element("tr", {}, element("th", {}, title(name)), element("td", {}, text));
+    });
+    panel.replaceChildren(element("h2", {}, `Nucleus ${id}`), element("table", {}, ...rows));
+    panel.hidden = false;
+    panel.scrollIntoView({ block: "nearest" });
+  });
+
+  map.on("click", ({ coordinate }) => {
+    const source = outlines.getVisible() && outlines.getSource();
+    if (!source) return;
+    const around = ol.extent.buffer([...coordinate, ...coordinate], TOLERANCE_PIXELS * map.getView().getResolution());
+    const isNear = (feature) => feature.getGeometry().intersectsExtent(around);
+    inspect(source.getFeaturesAtCoordinate(coordinate)[0] ?? source.getFeaturesInExtent(around).find(isNear));
+  });
+  onKey("Escape", () => inspect());
+}

@@ -1,0 +1,91 @@
+// The nuclei of the view: outlines when zoomed in, and else the density map.
+
+import { recall, remember } from "../shared/address.js";
+import { byId, onKey } from "../shared/dom.js";
+import { reporting } from "../shared/notices.js";
+import { request } from "../shared/requests.js";
+import { flip, flipBox, pictureSource } from "../shared/slide_map.js";
+import { Colouring } from "./colouring.js";
+import { addInspector } from "./inspector.js";
+
+const COARSEST_UM_PER_PIXEL = 1;
+const MARGIN_PIXELS = 100;
+const REACH_UM = 25; // a nucleus whose centre is this far outside the view may still reach into it
+
+export function addNuclei(map, result) {
+  const outlines = new ol.layer.Vector({ zIndex: 3, renderOrder: null, style: outlineStyle(result.mpp) });
+  const density = new ol.layer.Image({ zIndex: 1, opacity: 0.6 });
+  const colouring = new Colouring(result, () => update());
+  const toggle = byId("show-nuclei");
+  let loaded = { outlines: {}, density: {} };
+  let latest = 0;
+
+  async function fetchOutlines(query) {
+    const view = map.getView();
+    const needed = ol.extent.buffer(view.calculateExtent(), REACH_UM / result.mpp);
+    const held = loaded.outlines;
+    if (held.key === JSON.stringify(query) && held.answer.ids && ol.extent.containsExtent(held.extent, needed)) return held;
+    const extent = ol.extent.buffer(needed, MARGIN_PIXELS * view.getResolution());
+    const answer = await request("viewer/outlines", { ...query, box: flipBox(extent).map(Math.round) });
+    const features = answer.ids?.map((id, index) => {
+      const ring = answer.rings?.[index];
+      const geometry = ring ? new ol.geom.Polygon([ring.map(flip)]) : new ol.geom.Point(flip(answer.centres[index]));
+      return new ol.Feature({ geometry, id, colour: colouring.colourOf(answer, index) });
+    });
+    const source = features && new ol.source.Vector({ features });
+    return { key: JSON.stringify(query), extent, source, answer: { ids: answer.ids, range: answer.range } };
+  }
+
+  async function fetchDensity(query) {
+    if (loaded.density.key === JSON.stringify(query)) return loaded.density;
+    const answer = await request("viewer/density", query);
+    return { key: JSON.stringify(query), source: pictureSource(answer.picture, answer.size), answer };
+  }
+
+  function show(layer, state) {
+    for (const each of [outlines, density]) each.setVisible(each === layer);
+    byId("nuclei-state").textContent = state;
+  }
+
+  const update = reporting(async () => {
+    const ticket = ++latest;
+    remember({ nuclei: toggle.checked ? null : "off" });
+    if (!toggle.checked) return show(null, "");
+    const isNear = map.getView().getResolution() * result.mpp <= COARSEST_UM_PER_PIXEL;
+    byId("nuclei").ariaBusy = true;
+    if (!byId("nuclei-state").textContent) byId("nuclei-state").textContent = "Loading…";
+    const near = isNear ? await fetchOutlines(colouring.query) : {};
+    const chosen = near.source ? near : await fetchDensity(colouring.query);
+    if (ticket !== latest) return;
+    const layer = near.source ? outlines : density;
+    loaded = { ...loaded, [near.source ? "outlines" : "density"]: chosen };
+    layer.setSource(chosen.source);
+    colouring.showScale(chosen.answer);
+    const commonest = !chosen.answer.range ? "Each place has the colour of its commonest type. " : "";
+    show(layer, near.source ? "Click a nucleus for its measurements." : `${commonest}Zoom in for outlines.`);
+    map.once("rendercomplete", () => ticket === latest && (byId("nuclei").ariaBusy = false));
+    map.render();
+  });
+
+  map.addLayer(density);
+  map.addLayer(outlines);
+  addInspector(map, outlines, result);
+  byId("nuclei").hidden = false;
+  toggle.checked = recall("nuclei") !== "off";
+  toggle.onchange = update;
+  onKey("o", () => toggle.click());
+  map.on("moveend", update);
+}
+
+function outlineStyle(mpp) {
+  const styles = new Map();
+  return (feature, resolution) => {
+    const color = feature.get("colour");
+    const width = resolution * mpp > 0.5 ? 1.25 : 2;
+    if (!styles.has(color + width)) {
+      const dot = new ol.style.Circle({ radius: 2 * width, fill: new ol.style.Fill({ color }) });
+      styles.set(color + width, new ol.style.Style({ stroke: new ol.style.Stroke({ color, width }), image: dot }));
+    }
+    return styles.get(color + width);
+  };
+}
