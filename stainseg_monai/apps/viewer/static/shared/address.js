@@ -2,17 +2,17 @@
 
 export const slideInAddress = () => new URLSearchParams(location.search).get("slide");
 
-export function openSlide(slide) {
-  location.assign(`?${new URLSearchParams({ slide })}`);
+export function openSlide(slide, settings = {}) {
+  location.assign(`?${new URLSearchParams({ slide })}#${new URLSearchParams(settings)}`);
 }
 
-const settings = () => new URLSearchParams(location.hash.slice(1));
+const inAddress = () => new URLSearchParams(location.hash.slice(1));
 
-export const recall = (name) => settings().get(name);
+export const recall = (name) => inAddress().get(name);
 
 /** Put these settings into the address. A null takes one out. */
 export function remember(changes) {
-  const merged = Object.entries({ ...Object.fromEntries(settings()), ...changes });
+  const merged = Object.entries({ ...Object.fromEntries(inAddress()), ...changes });
   history.replaceState(null, "", `#${new URLSearchParams(merged.filter(([, value]) => value !== null))}`);
 }
 
