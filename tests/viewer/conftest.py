@@ -59,7 +59,9 @@ def cohort(tmp_path_factory):
     ]
     (folder / "regions.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     for name, more in (("case 1 & é", [f"--region={folder / 'regions.geojson'}"]), ("glass", [])):
-        assert main(["run", str(folder / "slides" / f"{name}.tif"), f"--output={folder / 'out'}", "--mpp=0.5", *more]) == 0
+        assert (
+            main(["run", str(folder / "slides" / f"{name}.tif"), f"--output={folder / 'out'}", "--mpp=0.5", *more]) == 0
+        )
     return folder / "out"
 
 
