@@ -15,7 +15,7 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
     red, green, blue = pixels.T
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     is_mid_tone = (brightest > 40) & (brightest < 200)
-    if is_mid_tone.mean() > 0.1 and len(np.unique(brightest)) > 48 and _is_grey(pixels, is_mid_tone):
+    if is_mid_tone.mean() > 0.1 and len(np.unique(brightest)) > 48 and _is_grey(pixels):
         raise StainsegError(f"{name}: greyscale, though saved with three channels; {_REMEDY}")
     glowing, translucent = ((brightest > 50) & (darkest < 0.4 * brightest)).mean(), (darkest > 60).mean()
     if (brightest < 30).mean() > 0.3 and glowing > max(0.002, 3 * translucent):
@@ -27,8 +27,8 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
         raise StainsegError(f"{name}: dim on black, as weak fluorescence is; {_REMEDY}")
 
 
-def _is_grey(pixels: np.ndarray, is_mid_tone: np.ndarray) -> bool:
+def _is_grey(pixels: np.ndarray) -> bool:
     """Whether the channels vary together around one mean, as three copies or focal planes of a grey image do."""
     if np.ptp(pixels.mean(axis=0)) > 1:
         return False
-    return bool(np.corrcoef(pixels.T).min() > 0.6 and np.median(np.ptp(pixels[is_mid_tone], axis=1)) < 30)
+    return bool(np.corrcoef(pixels.T).min() > 0.6 and np.percentile(np.ptp(pixels, axis=1), 99.5) < 100)

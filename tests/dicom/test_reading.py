@@ -13,8 +13,8 @@ from pydicom.uid import CTImageStorage, generate_uid
 from stainseg_monai import StainsegError
 from stainseg_monai.cli import main
 from stainseg_monai.core.geometry import Box
-from stainseg_monai.io.dicom.slide import DicomSlide
 from stainseg_monai.io.listing import list_images
+from stainseg_monai.io.slides.dicom import DicomSlide
 from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.io.slides.vendor import VendorSlide
 from tests.dicom.slides import PROFILE, SECRETS, cut, header, optical_path, placed, save, write_series
@@ -117,10 +117,10 @@ def test_of_several_focal_planes_the_sharpest_is_read(layout, tmp_path):
         assert "a focal plane is missing" in refusal(tmp_path / "0.dcm")
 
 
-def test_a_series_without_its_finest_level_is_refused_as_too_coarse(tmp_path, tissue, caplog):
+def test_a_series_without_its_finest_level_is_refused_as_too_coarse(tmp_path, tissue, capsys):
     write_series(tmp_path / "in", tissue[0], 0.5).unlink()
     assert main(["run", str(tmp_path / "in"), "--output", str(tmp_path / "out")]) != 0
-    assert "too coarse" in caplog.text and not list(tmp_path.glob("out/*/summary.json"))
+    assert "too coarse" in capsys.readouterr().err and not list(tmp_path.glob("out/*/summary.json"))
 
 
 @pytest.mark.parametrize("encoding", ["jpeg", "jpeg2000"])

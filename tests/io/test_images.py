@@ -1,16 +1,18 @@
 from contextlib import closing
 
+import imagecodecs
 import numpy as np
 import openslide
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from stainseg_monai import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.pyramid import PyramidWriter
 from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.io.slides.vendor import VendorSlide
+from tests.io.slides import sparse_tiff
 
 SAVERS = {
     "upper.PNG": lambda path, rgb: Image.fromarray(rgb).save(path),
@@ -45,7 +47,12 @@ def test_transparent_pixels_are_glass(tmp_path):
     [
         {"resolution": (40000, 20000), "resolutionunit": "CENTIMETER"},
         {"ome": True, "metadata": {"PhysicalSizeX": 250, "PhysicalSizeY": 500, "PhysicalSizeXUnit": "nm"}},
-        {"imagej": True, "resolution": (4, 2), "metadata": {"unit": "um"}},
+        *(
+            {"imagej": True, "resolution": (4, 2), "metadata": {"unit": unit}}
+            for unit in ("um", "microns", "Micrometer", "\\u00B5m", "\\u03BCm")
+        ),
+        {"ome": True, "metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeXUnit": "μm"}},
+        {"description": "ImageJ=1.54\nunit=μm\n".encode(), "resolution": (4, 2), "metadata": None},
     ],
 )
 def test_the_pixel_size_comes_from_the_file(options, tissue, tmp_path):
@@ -95,6 +102,83 @@ def test_a_pyramid_written_in_any_order_opens_in_openslide(lossy, tissue, tmp_pa
         assert np.abs(independent.read(bounds).astype(int) - rgb).mean() <= (2 if lossy else 0)
         assert slide.pixel_size() == (0.25, 0.26)
         assert np.abs(slide.overview()[:130, :202] - rgb[:520, :808].reshape(130, 4, 202, 4, 3).mean((1, 3))).mean() < 4
+
+
+@pytest.mark.parametrize("size", [PixelSize(0.25, 0.25), None])
+def test_openslide_and_tifffile_both_see_every_level_that_is_written(size, tissue, tmp_path):
+    rgb, bounds, path = np.tile(tissue[0][:100], (1, 3, 1)), Box(0, 0, 2430, 100), tmp_path / "a.svs"
+    with closing(PyramidWriter(path, bounds, size, colour=True)) as writer:
+        writer.write(bounds, rgb)
+        writer.finish()
+    with openslide.OpenSlide(path) as other, tifffile.TiffFile(path) as tiff, open_slide(path) as slide:
+        (series,) = tiff.series
+        assert other.level_dimensions == ((2430, 100), (608, 25), (152, 7))
+        assert np.array_equal(np.asarray(other.read_region((0, 0), 2, (152, 7)))[..., :3], series.levels[2].asarray())
+        assert np.array_equal(series.asarray(), rgb) and slide.recorded_size == size
+
+
+def test_ids_are_written_as_int32(tmp_path):
+    ids, bounds = np.arange(600, dtype=np.uint32).reshape(20, 30) * 1000, Box(0, 0, 30, 20)
+    with closing(PyramidWriter(tmp_path / "a.ome.tif", bounds, PixelSize(1, 1), colour=False)) as writer:
+        writer.write(bounds, ids)
+        writer.finish()
+    stored = tifffile.imread(tmp_path / "a.ome.tif")
+    assert stored.dtype == np.int32 and np.array_equal(stored, ids)
+
+
+@pytest.mark.parametrize("reader", [open_slide, VendorSlide])
+def test_a_reduced_box_comes_from_the_coarsest_level_that_is_fine_enough(reader, tissue, tmp_path):
+    rgb = tissue[0][:512, :768]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(rgb, tile=(64, 64))
+        writer.write(255 - rgb[::4, ::4], tile=(64, 64), subfiletype=1)  # inverted, to tell the levels apart
+    with reader(tmp_path / "a.tif") as slide:
+        assert slide.downsamples == [1, 4]
+        assert np.array_equal(slide.read_reduced(Box(256, 128, 768, 384), 4), 255 - rgb[128:384:4, 256::4])
+        assert abs(slide.read_reduced(slide.bounds, 2).mean() - rgb.mean()) < 1
+        assert slide.read_reduced(Box(767, 500, 768, 512), 8).shape == (2, 1, 3)
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_a_tiled_tiff_is_turned_upright_and_qupath_gets_the_stored_coordinates(tag, tissue, tmp_path):
+    stored, path = tissue[0][:100, :150], tmp_path / "a.tif"
+    spacing = {"resolution": (4e4, 2e4), "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(stored, tile=(32, 32), extratags=[(274, "H", 1, tag)], **spacing)
+        writer.write(stored[::2, ::2], tile=(32, 32), subfiletype=1)
+
+    def upright(pixels):
+        picture = Image.fromarray(pixels)
+        picture.getexif()[274] = tag
+        return np.asarray(ImageOps.exif_transpose(picture))
+
+    with open_slide(path) as slide:
+        assert np.array_equal(slide.read(Box(7, 40, 90, 99)), upright(stored)[40:99, 7:90])
+        assert np.array_equal(slide.overview(), upright(stored[::2, ::2]))
+        assert slide.recorded_size == ((0.5, 0.25) if tag > 4 else (0.25, 0.5))
+        assert slide.qupath_differs == (tag > 1)
+        pixels = np.random.default_rng(0).integers(100, size=(50, 2))
+        x, y = slide.to_qupath(pixels + 0.5).astype(int).T
+        assert np.array_equal(stored[y, x], upright(stored)[pixels[:, 1], pixels[:, 0]])
+        assert np.array_equal(slide.from_qupath(slide.to_qupath(pixels)), pixels)
+
+
+def test_a_sparse_tiff_has_the_bounds_that_openslide_gives_it(tissue, tmp_path):
+    path = sparse_tiff(tmp_path / "a.tif", tissue[0][:150, :230], present=Box(70, 40, 230, 100))
+    with open_slide(path) as slide, VendorSlide(path) as other:
+        assert slide.scanned == other.scanned == (64, 32, 230, 128)
+        assert np.array_equal(slide.read(slide.bounds), other.read(other.bounds))
+        assert slide.to_qupath(np.array([[70.0, 40.0]])).tolist() == [[6, 8]]
+
+
+@pytest.mark.parametrize("scale", [1, 4, 16, 64, 257])
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_white_padding_and_hot_pixels_do_not_change_the_bit_depth(scale, name, tissue, tmp_path):
+    rgb = tissue[0][:100, :100]
+    samples = np.pad(rgb.astype(np.uint16) * scale, [(0, 300), (0, 20), (0, 0)], constant_values=65535)
+    samples[0, 0] = 50000
+    imagecodecs.imwrite(tmp_path / name, samples)
+    assert np.array_equal(read_image(tmp_path / name)[1:100, :100], rgb[1:])
 
 
 @pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "TCGA-CR-7395-01A-01-TS1.svs", "N2_BB_563479_1.ndpi"])

@@ -19,7 +19,7 @@ from stainseg_monai.io.listing import list_images
 from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from tests.io.slides import leica_slide
+from tests.io.slides import blurred, leica_slide
 
 WIDE_GAMUT = imagecodecs.cms_profile("adobergb")
 
@@ -151,6 +151,8 @@ def fluorescence(rgb):
         (picture("JPEG", lambda image: image.convert("L").convert("RGB")), "greyscale"),
         (picture("PNG", lambda image: image.convert("L").convert("P")), "greyscale"),
         (tiff(fluorescence), "fluorescence"),
+        (tiff(lambda rgb: fluorescence(rgb) // 6), "weak fluorescence"),
+        (tiff(lambda rgb: np.dstack([blurred(rgb[..., 1], sigma) for sigma in (0.1, 1, 2)])), "greyscale"),
         (lambda path, rgb: tifffile.imwrite(path, np.zeros((4, 9, 9), "u2"), photometric="minisblack"), "fluorescence"),
         (lambda path, rgb: path.write_bytes(imagecodecs.jpeg8_encode(rgb)[:3000]), "truncated"),
         (lambda path, rgb: path.write_bytes(imagecodecs.png_encode(rgb)[:3000]), "truncated"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Protocol
 
 import highdicom as hd
 import numpy as np
@@ -11,11 +12,10 @@ from pydicom.sr.coding import Code
 from pydicom.uid import UID, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
-from stainseg_monai import __version__
 from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.version import __version__
 from stainseg_monai.io.dicom.encoding import item
 from stainseg_monai.io.dicom.series import MANUFACTURER, origin_mm, pixel_measures
-from stainseg_monai.io.dicom.slide import DicomSlide
 
 DICOM_FORMAT = 1
 NUCLEUS = {"category": codes.SCT.AnatomicalStructure, "type": codes.SCT.Nucleus}
@@ -25,7 +25,7 @@ _NOMINAL_THICKNESS_MM = 0.001
 
 
 def new_uid() -> UID:
-    """From a random UUID, which needs no registered root."""
+    """A UID made from a random UUID, which needs no registered root."""
     return generate_uid(prefix=None)
 
 
@@ -42,10 +42,19 @@ def _plain(text: str) -> str:
     return re.sub(r"[^ -~]|[\\,=]", "_", text)[:64]
 
 
-class Derivation:
-    """Results take the source's own spacing, so that viewers overlay them even if that spacing is wrong."""
+class SourceSlide(Protocol):
+    """What results need to know of a `DicomSlide`."""
 
-    def __init__(self, slide: DicomSlide, pixel_size: PixelSize, model: str, settings: Mapping[str, str]) -> None:
+    header: Dataset
+    parts: list[Dataset]
+    bounds: Box
+    spacing_mm: tuple[float, float] | None
+
+
+class Derivation:
+    """The headers of results. They take the source's spacing, so that viewers overlay them even if it is wrong."""
+
+    def __init__(self, slide: SourceSlide, pixel_size: PixelSize, model: str, settings: Mapping[str, str]) -> None:
         self.source, self.bounds, self._parts = slide.header, slide.bounds, slide.parts
         self._spacing_mm = np.array(slide.spacing_mm or np.divide(pixel_size, 1000))
         orientation = self.source.get("ImageOrientationSlide")

@@ -15,7 +15,6 @@ from pydicom.tag import Tag
 from pydicom.uid import UID, VLWholeSlideMicroscopyImageStorage
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.dicom.detection import dicom_files_in
 
 MANUFACTURER = "stainseg"
 _PER_FRAME = Tag("PerFrameFunctionalGroupsSequence")
@@ -118,11 +117,11 @@ class Series:
         return [cls(tuple(members.values())) for members in found.values()]
 
     @classmethod
-    def of_file(cls, path: Path) -> "Series":
-        """The file, and those beside it that are of its series."""
+    def of_file(cls, path: Path, neighbours: Iterable[Path]) -> "Series":
+        """The file, and those of its neighbours that belong to its series."""
         if (own := read_instance(path)) is None:
             raise StainsegError(f"{path}: the DICOM header is damaged or incomplete; copy the file again")
-        return cls.gather([own, *filter(None, map(read_instance, dicom_files_in(path.parent)))])[0]
+        return cls.gather([own, *filter(None, map(read_instance, neighbours))])[0]
 
     @property
     def uid(self) -> str:

@@ -135,9 +135,9 @@ def _scenes_by_content(path: Path, cleanup: ExitStack) -> list[Callable[[], Slid
         return [partial(_open_stack, name, stack, cleanup) for stack in scenes_among(name, zarr_stacks(path))]
     if HAS_EXTRA and is_dicom(path):
         from stainseg_monai.io.dicom.series import Series
-        from stainseg_monai.io.dicom.slide import DicomSlide
+        from stainseg_monai.io.slides.dicom import DicomSlide
 
-        return [lambda: DicomSlide(Series.of_file(path), name)]
+        return [lambda: DicomSlide(Series.of_file(path, dicom_files_in(path.parent)), name)]
     signature, vendor = _signature(path), openslide.OpenSlide.detect_format(path)
     check_holds_scan(path, vendor)
     if signature.startswith(_CZI_SIGNATURE):

@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
+from PIL import ExifTags, Image, ImageFile
 
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.icc import picture_in_srgb
-from stainseg_monai.io.slides.integrity import UNFINISHED, check_jpeg, lacks_end_marker
+from stainseg_monai.io.slides.integrity import check_picture
 from stainseg_monai.io.slides.orientation import Orientation
 from stainseg_monai.io.slides.pixels import exposed_values, not_colour, onto_white, to_eight_bits, unused_bits
 from stainseg_monai.io.slides.slide import MAX_UNTILED_PIXELS, Slide, damaged, too_large
@@ -87,11 +87,8 @@ class PictureSlide(Slide):
         encoded = self._path.read_bytes()
         with open_picture(self._path, io.BytesIO(encoded), self._page) as stored:
             picture: Image.Image = stored
-            if isinstance(stored, JpegImagePlugin.JpegImageFile):
-                check_jpeg(self.name, encoded, sum(len(segment) + 4 for _, segment in stored.applist))
-            elif stored.format == "JPEG2000" and lacks_end_marker(encoded):
-                raise damaged(self.name, UNFINISHED)
-            elif stored.format == "TIFF":
+            check_picture(self.name, stored, encoded)
+            if stored.format == "TIFF":
                 with _our_size_limit():  # Pillow checks a TIFF's size again as it loads it
                     stored.load()
             elif stored.format == "PNG" and ";16" in str(stored.tile[0].args):  # Pillow would keep just the top byte
