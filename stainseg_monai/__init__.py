@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.version import __version__
 from stainseg_monai.core.options import Options
 
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer
 
-__version__ = "0.2.0"
 __all__ = ["Analyzer", "Options", "StainsegError", "__version__"]
 
 
