@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.version import __version__
 from stainseg_monai.core.options import Options
+from stainseg_monai.core.version import __version__
 
 if TYPE_CHECKING:
     from stainseg_monai.analysis.analyzer import Analyzer
