@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 from monai.config import KeysCollection
 from monai.transforms import MapTransform, RandomizableTransform
-from monai.utils import convert_to_dst_type, convert_to_numpy
 
 from stainseg_monai.stain.density import stain_basis, unit_rows
+from stainseg_monai.transforms.augmentation import RandImaged, instance_ids
+from stainseg_monai.transforms.layout import RGBImage
 
 # Between what published tables give and what scanners show; only the directions of jitter depend on it.
 _BASIS = stain_basis(np.array([[0.60, 0.72, 0.35], [0.15, 0.90, 0.35]]))
@@ -17,9 +18,13 @@ _UNMIX = np.linalg.inv(_BASIS)
 
 
 class RandStain(RandomizableTransform):
-    """Restain a 3×H×W image in 0–1 as another lab might: other hues and amounts of each stain, and another lamp.
+    """Restain an RGB image as another lab might, with other hues and amounts of each stain, and another lamp.
 
-    `strength` scales every change; 0 leaves the image as it is.
+    The result has the image's layout, range and type.
+
+    Args:
+        prob: the probability of the change.
+        strength: scales every change; 0 leaves the image as it is.
     """
 
     def __init__(self, prob: float = 0.9, strength: float = 1.0) -> None:
@@ -30,7 +35,8 @@ class RandStain(RandomizableTransform):
         self.randomize(None)
         if not self._do_transform:
             return img
-        density = -np.log(np.maximum(convert_to_numpy(img, dtype=np.float32).reshape(3, -1), 1 / 255))
+        given = RGBImage.of(img)
+        density = -np.log(np.maximum(given.channels.reshape(3, -1), 1 / 255))
 
         # Taking away the palest colour brightens dim microscopes, and clears a haze of stain.
         palest = density[:, density.sum(axis=0).argmin(), None]
@@ -43,19 +49,32 @@ class RandStain(RandomizableTransform):
 
         mean = image.mean(axis=1, keepdims=True)
         image = (mean + (image - mean) * np.exp(self._jitter(0.25)).astype(np.float32)).clip(0, 1)
-        return convert_to_dst_type(image.reshape(img.shape), img)[0]
+        return given.replaced(image.reshape(3, *given.values.shape[1:]))
 
     def _jitter(self, limit: float, shape: int | tuple[int, ...] = 1) -> np.ndarray:
         return self.R.uniform(-limit, limit, shape) * self.strength
 
 
 class RandStaind(RandomizableTransform, MapTransform):
-    """`RandStain` for dictionaries; each key gets a stain of its own. With `into`, the result goes there instead."""
+    """`RandStain` for dictionaries.
+
+    Args:
+        keys: the RGB images to restain. Each gets a stain of its own.
+        prob: the probability of the change, for each image.
+        strength: scales every change.
+        into: the key that gets the result, in place of the image's own.
+        allow_missing_keys: whether to pass over keys that an item lacks.
+    """
 
     def __init__(
-        self, keys: KeysCollection = "image", prob: float = 0.9, strength: float = 1.0, into: str | None = None
+        self,
+        keys: KeysCollection = "image",
+        prob: float = 0.9,
+        strength: float = 1.0,
+        into: str | None = None,
+        allow_missing_keys: bool = False,
     ) -> None:
-        MapTransform.__init__(self, keys)
+        MapTransform.__init__(self, keys, allow_missing_keys)
         RandomizableTransform.__init__(self, prob)
         self.restain, self.into = RandStain(prob, strength), into
 
@@ -67,18 +86,32 @@ class RandStaind(RandomizableTransform, MapTransform):
         return {**data, **{self.into or key: self.restain(data[key]) for key in self.key_iterator(data)}}
 
 
-class RandChromatind(RandomizableTransform):
+class RandChromatind(RandImaged):
     """Fade a crop's nuclei, their insides more than their rims, as in vesicular nuclei.
 
     A few labelled fields seldom show them, and a network that has seen only dark nuclei misses them.
+
+    Args:
+        keys: the RGB images to change, all in the same way.
+        prob: the probability of the change.
+        label_key: the instance ids. They may be finer than the image.
+        allow_missing_keys: whether to pass over keys that an item lacks.
     """
 
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        self.randomize(None)
-        image, label = data["image"], data["label"]
-        if not self._do_transform or not (label > 0).any() or not (label == 0).any():
-            return dict(data)
-        size = image.shape[:0:-1]
+    def __init__(
+        self,
+        keys: KeysCollection = "image",
+        prob: float = 1.0,
+        label_key: str = "label",
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, prob, allow_missing_keys)
+        self.label_key = label_key
+
+    def _changed(self, image: RGBImage, item: dict[Hashable, Any]) -> np.ndarray:
+        label, size = instance_ids(item[self.label_key]), image.values.shape[:0:-1]
+        if not (label > 0).any() or not (label == 0).any():
+            return image.channels
 
         def on_image(plane: np.ndarray) -> np.ndarray:
             return cv2.resize(plane.astype(np.float32), size, interpolation=cv2.INTER_AREA)
@@ -90,7 +123,7 @@ class RandChromatind(RandomizableTransform):
         clumps = cv2.resize(self.R.normal(0.9, 0.6, (size[1] // 3, size[0] // 3)), size, interpolation=cv2.INTER_CUBIC)
         weight = (on_image(fade) * self.R.uniform(0, 0.5) + inside * clumps.clip(0, 1.2)).clip(0, 1.1)
 
-        density, background = -np.log(np.maximum(image, 1 / 255)), on_image(label == 0)
+        density, background = -np.log(np.maximum(image.channels, 1 / 255)), on_image(label == 0)
         around = (density * background).sum(axis=(1, 2), keepdims=True) / background.sum()
         faded = density + weight * (self.R.uniform(0.5, 1) * around - density)
-        return {**data, "image": np.exp(-faded).clip(0, 1).astype(np.float32)}
+        return np.exp(-faded).clip(0, 1)
