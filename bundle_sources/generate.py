@@ -11,10 +11,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from stainseg_monai import __version__
 from stainseg_monai.core.bundle import BUNDLE_FORMAT, COLOURS, DEFAULT_WEIGHTS
 from stainseg_monai.core.bundle_files import bundle_files, flow, with_network
+from stainseg_monai.core.options import OPTIONS
 from stainseg_monai.nuclei.targets import NUCLEI_CHANNEL_NAMES
 
 SOURCES = Path(__file__).parent
 _PROVENANCE = ("name", "licence", "data")
+_LICENCE_NOTE = b"""This bundle's configs and documents are under the Apache License 2.0, which follows.
+
+The weights in models/ are not. Each file's licence is stated in configs/metadata.json, under stainseg.weights, and in
+docs/README.md. Some weights are for non-commercial use only.
+
+"""
 
 
 def generated_files() -> Iterator[tuple[Path, bytes]]:
@@ -26,13 +33,14 @@ def generated_files() -> Iterator[tuple[Path, bytes]]:
     templates.filters["flow"] = flow
     for name, bundle in described["bundles"].items():
         metadata = _metadata({"name": name, **described["common"], **bundle["metadata"]}, weights.get(name, {}))
+        architectures = {file: facts["architecture"] for file, facts in weights.get(name, {}).items()}
+        values = {"name": name, "architectures": architectures, "options": OPTIONS, **metadata["stainseg"]}
         configs = {
-            config: templates.get_template(template).render(name=name, **metadata["stainseg"])
-            for config, template in bundle["configs"].items()
+            config: templates.get_template(template).render(values) for config, template in bundle["configs"].items()
         }
         files = bundle_files(configs, metadata)
         files["configs/logging.conf"] = (SOURCES / "logging.conf").read_bytes()
-        files["LICENSE"] = (SOURCES.parent / "LICENSE").read_bytes()
+        files["LICENSE"] = _LICENCE_NOTE + (SOURCES.parent / "LICENSE").read_bytes()
         for path, content in files.items():
             yield SOURCES.parent / "bundles" / name / path, content
 

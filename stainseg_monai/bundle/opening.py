@@ -6,15 +6,18 @@ from types import TracebackType
 
 from stainseg_monai.core.bundle import DEFAULT_WEIGHTS, Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.process import tune_process
 
 
 def open_bundle(bundle_root: str | Path, weights: str = DEFAULT_WEIGHTS) -> Bundle:
     """The bundle at a config's `bundle_root`.
 
-    Under `python -m monai.bundle`, bad input from here on ends in one line, not in MONAI's nested tracebacks.
+    Under `python -m monai.bundle`, the process is ours: it is tuned as `stainseg`'s is, and bad input from here on
+    ends in one line, not in MONAI's nested tracebacks.
     """
-    if is_monai_command():
+    if _is_monai_command():
         sys.excepthook = _report
+        tune_process()
     root = Path(str(bundle_root))  # MONAI's command line makes a number of a folder named `2024`
     if not (root / "configs" / "metadata.json").is_file():
         raise StainsegError(
@@ -23,7 +26,7 @@ def open_bundle(bundle_root: str | Path, weights: str = DEFAULT_WEIGHTS) -> Bund
     return Bundle(root, weights)
 
 
-def is_monai_command() -> bool:
+def _is_monai_command() -> bool:
     """Whether this process is `python -m monai.bundle`, and not someone's own program."""
     return getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
 

@@ -4,11 +4,13 @@ import hashlib
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.model_spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -136,16 +138,27 @@ class Bundle:
         """The name, licence and training data of these weights."""
         return self.settings["weights"].get(self.weights.name, {"name": self.weights.stem, "licence": "not stated"})
 
+    @cached_property
+    def spec(self) -> ModelSpec:
+        """The facts of a model that works on pixels, which a slide classifier does not."""
+        return ModelSpec.from_metadata(self.metadata, self.architecture)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """`spec` as plain data, for configs."""
+        return asdict(self.spec)
+
     @property
     def channels(self) -> list[str]:
         return list(self.metadata["network_data_format"]["outputs"]["pred"]["channel_def"].values())
 
     @property
     def restains(self) -> bool:
-        return self.channels[-3:] == COLOURS
+        return set(COLOURS) <= set(self.channels)
 
     def with_nuclei(self) -> "Bundle":
-        if self.channels[0] != "nucleus":
+        """This bundle, if its network finds nuclei."""
+        if "nucleus" not in self.channels:
             remedy = (
                 "only restains; name it as --normalizer" if self.restains else "finds no nuclei; name one that does"
             )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import torch
+from monai.bundle import ConfigParser
 from torch import nn
 
 from stainseg_monai.core.bundle import Bundle
@@ -13,6 +14,7 @@ from stainseg_monai.networks import build_network
 from stainseg_monai.networks.models import EncoderDecoders
 
 Network = TypeVar("Network", bound=nn.Module)
+_USUAL_NETWORK_DEF = {"_target_": "stainseg_monai.networks.build_network", "architecture": "@architecture"}
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
@@ -33,5 +35,19 @@ def load_weights(network: Network, bundle: Bundle) -> Network:
 
 
 def load_network(bundle: Bundle) -> EncoderDecoders:
-    """The bundle's trained network. None of its configs is run."""
-    return cast(EncoderDecoders, load_weights(build_network(bundle.architecture), bundle))
+    """The bundle's trained network, in evaluation mode."""
+    network = _users_network(bundle)
+    return cast(
+        EncoderDecoders, load_weights(build_network(bundle.architecture) if network is None else network, bundle)
+    )
+
+
+def _users_network(bundle: Bundle) -> nn.Module | None:
+    """The `network_def` of the bundle's inference config, if its user has replaced ours."""
+    file = bundle.root / "configs" / "inference.yaml"
+    config = ConfigParser.load_config_file(file) if file.is_file() else {}
+    if config.get("network_def", _USUAL_NETWORK_DEF) == _USUAL_NETWORK_DEF:
+        return None
+    if bundle.format == 1:  # its imports name modules that have moved
+        config["imports"] = [line for line in config["imports"] if not line.startswith("$from stainseg_monai")]
+    return ConfigParser({**config, "bundle_root": str(bundle.root)}).get_parsed_content("network_def")

@@ -1,17 +1,20 @@
-"""MONAI transforms. Images are channel-first RGB from 0 to 1, indexed (channel, y, x)."""
+"""MONAI transforms. They take RGB images as arrays or tensors, with channels first or last, in 0-1 or 0-255."""
 
 from stainseg_monai.transforms.artefacts import RandGlassd, RandHarshScannerd, RandScannerd
 from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
 from stainseg_monai.transforms.gradients import GradientDensity, GradientDensityd, SobelChannels, SobelChannelsd
+from stainseg_monai.transforms.loading import LoadImageRGBd
+from stainseg_monai.transforms.model_grid import NucleiToClassesd
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
-from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd
+from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd  # noqa: F401
 
 __all__ = [
     "DecodeNucleid",
     "GradientDensity",
     "GradientDensityd",
-    "LoadTiled",
+    "LoadImageRGBd",
     "NucleiTargetsd",
+    "NucleiToClassesd",
     "RandChromatind",
     "RandFieldCropd",
     "RandGlassd",

@@ -42,7 +42,7 @@ class LoadTiled(Transform):
         if box != slide.bounds:
             item["image"] = item["image"].copy()  # or it would keep the whole image in memory
         if isinstance(data.get("label"), str | Path):
-            item["label"] = read_labels(data["label"], item["image"], box)
+            item["label"] = read_labels(data["label"], item["image"], box, slide)
             if not data.get("model_labelled"):  # one odd patch must not stop a run
                 _check_sizes(data["label"], item["label"], pixel_size)
         return item

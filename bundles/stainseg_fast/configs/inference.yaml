@@ -1,65 +1,86 @@
 # Settings, as `stainseg run` takes them
-bundle_root: .
-dataset_dir: null     # an image, a slide, a folder of them or a CSV manifest
+bundle_root: .  # the folder above configs/
+dataset_dir: null  # an image, a slide, a folder of them or a CSV manifest
 output_dir: out
-mpp: null
-weights: model.pt     # a file in models/
-normalizer: null
-reference: null
-outputs: null
-region: null
-quality: standard
-precision: auto
-tile_size: null
-scheduler: null
-device_name: auto
+weights: model.pt  # a file in models/
+normalizer: null  # a method such as macenko, vahadane or reinhard, none, a .cube file, hdgan, or a bundle that restains.
+reference: null  # an image, slide or folder whose stain to match; by default the model's.
+device_name: auto  # auto, cpu, cuda, or a numbered CUDA device.
+tile_size: null  # the side of a tile in pixels; it affects speed and memory only.
+precision: auto  # auto for the fastest number format, or f32.
+workers: null  # how many tiles to work on at once; by default one for each processor core, up to 8.
+quality: standard  # standard, or high for test-time augmentation, which is a little more accurate and about four times as slow.
+mpp: null  # µm per pixel, in place of what the files record.
+default_mpp: null  # µm per pixel, only for files that record none.
+outputs: null  # any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.
+region: null  # a QuPath, ASAP or ImageScope annotation, or a mask; only the nuclei within it count.
+scheduler: null  # the address of a Dask scheduler, whose workers then share the inputs.
 architecture: {name: FastNet, widths: [32, 64, 96]}
+thresholds: {}  # any of the decoder's, in place of those in metadata.json
 
 imports:
-  - $import stainseg_monai
-  - $from stainseg_monai.cohort.batch import list_items
-  - $from stainseg_monai.core.bundle import Bundle
-  - $from stainseg_monai.networks.loading import load_network
-  - $from stainseg_monai.networks.precision import pick_device
-bundle: $Bundle(str(@bundle_root), @weights)
+  - $from stainseg_monai.bundle import list_inputs
+  - $from stainseg_monai.bundle import load_weights
+  - $from stainseg_monai.bundle import open_bundle
+  - $from stainseg_monai.bundle import pick_device
+bundle: $open_bundle(@bundle_root, @weights)
+facts: $@bundle.facts  # from metadata.json
 device: $pick_device(@device_name)
 
-# The standard keys take one tile through the steps that the analyzer takes.
+# These steps run on each tile of `run`, and also take one image by itself.
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
-network: $load_network(@bundle).to(@device)
+network: $load_weights(@network_def, @bundle).to(@device)
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: stainseg_monai.transforms.LoadTiled, mpp: "@mpp"}
-    - {_target_: stainseg_monai.transforms.ToModelGridd, model_mpp: "$@bundle.settings['mpp']"}
-dataset:
-  _target_: Dataset
-  data: $list_items(str(@dataset_dir)) if @dataset_dir else []
-  transform: "@preprocessing"
+    - {_target_: stainseg_monai.transforms.LoadImageRGBd, keys: image, mpp: "@mpp", default_mpp: "@default_mpp"}
+    - _target_: stainseg_monai.transforms.model_grid.ToModelGridd
+      keys: image
+      model_mpp: $@facts['mpp']
+      mpp: $@mpp or @default_mpp
+      stride_px: $@facts['stride_px']
+      standardization: $@facts['standardization']
 inferer: {_target_: SimpleInferer}
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: "$@bundle.settings['thresholds']"}
+    - _target_: stainseg_monai.transforms.model_grid.DecodeNucleid
+      keys: pred
+      thresholds: "${**@facts['thresholds'], **@thresholds}"
+      channels: $@facts['channels']
+steps:
+  _target_: stainseg_monai.bundle.Steps
+  network: "@network"
+  preprocessing: "@preprocessing"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
 
-# `run` streams inputs of any size through the analyzer itself.
-analyzer:
-  _target_: stainseg_monai.analysis.analyzer.Analyzer
+# `run` streams inputs of any size through those steps, and writes what `stainseg run` writes.
+options:
+  _target_: stainseg_monai.Options
   model: "@bundle"
   normalizer: "@normalizer"
   reference: "@reference"
-  device: "@device"
+  device: "$str(@device)"
   tile_size: "@tile_size"
-  quality: "@quality"
   precision: "@precision"
-evaluator:
-  _target_: stainseg_monai.cohort.batch.Batch
-  analyzer: "@analyzer"
-  items: $@dataset.data
-  output_dir: $str(@output_dir)
+  workers: "@workers"
+  quality: "@quality"
   mpp: "@mpp"
+  default_mpp: "@default_mpp"
   outputs: "@outputs"
   region: "@region"
   scheduler: "@scheduler"
+analyzer: $@steps.analyzer(@bundle, @options)
+dataset:
+  _target_: Dataset
+  data: $list_inputs(@dataset_dir, @options, @output_dir)
+  transform: "@preprocessing"
+evaluator:
+  _target_: stainseg_monai.bundle.SlideEvaluator
+  analyzer: "@analyzer"
+  dataset: "@dataset"
+  output_dir: "@output_dir"
 run:
+  - "@bundle"
   - $@evaluator.run()
