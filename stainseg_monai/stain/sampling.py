@@ -1,50 +1,64 @@
 """A slide's colours, sampled once from all over its tissue."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
-from stainseg_monai.stain.density import WHITE, to_density
+from stainseg_monai.stain.density import SCANNER_GLASS, to_density
+from stainseg_monai.stain.glass import glass_colour, white_balanced
 from stainseg_monai.stain.ink import beside_strokes, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
-from stainseg_monai.stain.patches import candidate_patches
-from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_tissue, magenta
+from stainseg_monai.stain.patches import PatchFinder
+from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
-_SAMPLE_PIXELS = 24_000
-_MIN_STAINED_PIXELS = 100
+MAX_IMAGES = 64
+_SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 4096
+_MIN_STAINED_PIXELS = 30
 _READ_WHOLE_BELOW = 4_200_000
-_ABSORBING, _MIXED_BELOW = 0.75, 0.6
-_PATCH = 256
-_MAX_IMAGES = 64
-_TISSUE_PATCHES, _GLASS_PATCHES = 160, 8
+_PATCH, _TISSUE_PATCHES, _INK_STEP = 256, 160, 8
 
 
 @dataclass(frozen=True)
 class ColourSample:
-    stained: np.ndarray  # N×3 uint8
-    glass: np.ndarray  # the colour where nothing absorbs
+    """Pixels of a slide's tissue, clear of ink, and the colour of its glass.
+
+    Args:
+        stained: N×3 uint8 pixels with the colours of H&E, as scanned.
+        glass: the RGB colour where nothing absorbs.
+        is_other_stain: whether the tissue as a whole has the colours of another stain.
+        boxes: where tissue was found, in random order. Empty if the image is small enough to read whole.
+    """
+
+    stained: np.ndarray
+    glass: np.ndarray
     is_other_stain: bool = False
+    boxes: tuple[Box, ...] = ()
     _descriptions: dict[str, Description] = field(default_factory=dict)
 
     def described(self, method: str) -> Description:
         if method not in self._descriptions:
-            self._descriptions[method] = METHODS[method].describe(
-                to_density(np.asfortranarray(self.stained), self.glass)
-            )
+            density = to_density(np.asfortranarray(self.stained), self.glass)
+            self._descriptions[method] = METHODS[method].describe(density)
         return self._descriptions[method]
 
     @property
     def mean_lab(self) -> np.ndarray:
-        """The tissue's colour, as scanned."""
+        """The tissue's colour in CIELAB, as scanned."""
         mean = self.stained.mean(axis=0, dtype=np.float32)
         return cv2.cvtColor(mean[None, None] / 255, cv2.COLOR_RGB2LAB)[0, 0].astype(np.float64)
+
+    @cached_property
+    def typical_density(self) -> float:
+        """The tissue's median optical density in green."""
+        return float(to_density(np.median(self.stained[:, 1]), self.glass[1])) if len(self.stained) else 0.0
 
     @property
     def is_blank(self) -> bool:
@@ -53,32 +67,44 @@ class ColourSample:
 
     @classmethod
     def of(cls, slide: Slide) -> "ColourSample":
-        if slide.bounds.area <= _READ_WHOLE_BELOW:
-            pixels = _clear_of_ink(slide.read(slide.bounds), _SAMPLE_PIXELS)
-        else:
-            pixels = np.concatenate(list(_patch_pixels(slide)))
-        check_brightfield(slide.name, pixels)
-        return cls.of_pixels(pixels)
+        if slide.bounds.area > _READ_WHOLE_BELOW:
+            return cls._of_patches(slide)
+        rgb = slide.read(slide.bounds)
+        count = int(np.clip(slide.bounds.area // 16, _SMALL_SAMPLE_PIXELS, _SAMPLE_PIXELS))
+        check_brightfield(slide.name, pixels := _thin(rgb, count))
+        glass = glass_colour(pixels)
+        return cls.of_pixels(_clear_of_ink(rgb, glass, count), glass)
 
     @classmethod
-    def of_pixels(cls, pixels: np.ndarray) -> "ColourSample":
-        clean = pixels.compress(~may_be_ink(pixels), axis=0)
-        is_stained = is_hematoxylin_or_eosin(clean)
-        is_unclipped = (clean[:, 0] > 0) & (clean[:, 1] > 0) & (clean[:, 2] > 0)
-        stained, others = clean.compress(is_stained & is_unclipped, axis=0), clean.compress(~is_tissue(clean), axis=0)
-        # Glass is brighter than tissue; dust is not.
-        clear = others[others[:, 1] > (np.percentile(stained[:, 1], 90) if len(stained) else 0)]
-        glass = np.percentile(clear, 75, axis=0) if len(clear) > 0.005 * len(pixels) else WHITE
-        absorbs = clean[:, 1] < _ABSORBING * glass[1]
-        is_mixed = is_stained[absorbs].sum() < _MIXED_BELOW * absorbs.sum()
-        # Brown, grey and a blue counterstain only just pass for H&E, where they do at all.
-        return cls(stained, glass, bool(len(stained) and np.median(magenta(stained[::8])) < (15 if is_mixed else 8.5)))
+    def _of_patches(cls, slide: Slide) -> "ColourSample":
+        finder, patches = PatchFinder(slide), {}
+        for box in finder.candidates(_PATCH):
+            pixels = _clear_of_ink(slide.read(box), finder.glass, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+            balanced = white_balanced(pixels, finder.glass)
+            if (is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced)).sum() > 0.02 * len(pixels):
+                patches[box] = pixels
+            if len(patches) == _TISSUE_PATCHES:
+                break
+        pixels = np.concatenate([*patches.values(), _thin(finder.glance, _SAMPLE_PIXELS // 10)])
+        check_brightfield(slide.name, pixels)
+        return cls.of_pixels(np.concatenate([*patches.values(), pixels[:0]]), finder.glass, tuple(patches))
+
+    @classmethod
+    def of_pixels(
+        cls, pixels: np.ndarray, glass: np.ndarray | None = None, boxes: tuple[Box, ...] = ()
+    ) -> "ColourSample":
+        """From N×3 uint8 pixels, which also give the glass unless that is known."""
+        glass = glass_colour(pixels) if glass is None else glass
+        balanced = white_balanced(pixels, glass)
+        is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
+        stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
+        return cls(stained, glass, _is_other_stain(_thin(balanced.compress(is_clean, axis=0), 8000)), boxes)
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
         """Pooled from up to 64 of them."""
         samples = []
-        for image in images[:: -(-len(images) // _MAX_IMAGES)]:
+        for image in images[:: -(-len(images) // MAX_IMAGES)]:
             with open_slide(image) as slide:
                 samples.append(cls.of(slide))
         stained = [sample for sample in samples if not sample.is_blank]
@@ -92,6 +118,21 @@ class ColourSample:
         return cls(np.rint(_thin(relit, 2 * _SAMPLE_PIXELS)).clip(0, 255).astype(np.uint8), glass)
 
 
+def _is_other_stain(balanced: np.ndarray) -> bool:
+    """Whether the coloured pixels are mostly blue or brown, or many are, as with a counterstain, DAB or trichrome."""
+    density = to_density(np.ascontiguousarray(balanced.T, np.float32), np.float32(SCANNER_GLASS))
+    strength = np.sqrt(np.square(density).sum(axis=0))
+    # Grey has no hue to judge: it is dust, the coverslip's edge, or the lamp's shading.
+    is_coloured = (np.ptp(density, axis=0) > 0.06) & (density.max(axis=0) > 0.1)
+    if is_coloured.sum() < _MIN_STAINED_PIXELS:
+        return False
+    red, green, blue = (density / np.maximum(strength, 1e-3)).compress(is_coloured, axis=1)
+    pinkness, purpleness = green - red, green - (red + blue) / 2
+    is_dab = (purpleness < 0.1) & (blue > green) & (red > 0.2) & (strength[is_coloured] > 0.6)
+    is_mostly_other = (pinkness < 0.08).mean() > 0.5 or (purpleness < 0.1).mean() > 0.5
+    return bool(is_mostly_other or is_dab.mean() > 0.1 or (pinkness < -0.1).mean() > 0.25)
+
+
 def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
     flat = pixels.reshape(-1, 3)
     return flat if len(flat) <= count else flat.take(_chosen(len(flat), count), axis=0)
@@ -102,19 +143,14 @@ def _chosen(total: int, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(total, size=count))
 
 
-def _clear_of_ink(rgb: np.ndarray, count: int) -> np.ndarray:
-    """A stroke's rim mixes ink with what lies under it, and may pass for any colour."""
-    inked = beside_strokes(rgb)
-    return _thin(rgb if inked is None or inked.all() else rgb[~inked], count)
+def clear_of_strokes(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray | None:
+    """Flags for the pixels that are well away from strokes of ink, or None if all are."""
+    inked = beside_strokes(white_balanced(rgb[::_INK_STEP, ::_INK_STEP], glass))
+    if inked is None:
+        return None
+    return cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0
 
 
-def _patch_pixels(slide: Slide) -> Iterator[np.ndarray]:
-    tissue_patches = glass_patches = 0
-    for box in candidate_patches(slide, _PATCH, _GLASS_PATCHES):
-        pixels = _clear_of_ink(slide.read(box), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
-        has_tissue = (is_hematoxylin_or_eosin(pixels) & ~may_be_ink(pixels)).mean() > 0.02
-        tissue_patches, glass_patches = tissue_patches + has_tissue, glass_patches + (not has_tissue)
-        if has_tissue or glass_patches <= _GLASS_PATCHES:
-            yield pixels
-        if tissue_patches == _TISSUE_PATCHES:
-            return
+def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray, count: int) -> np.ndarray:
+    is_clear = clear_of_strokes(rgb, glass)
+    return _thin(rgb if is_clear is None else rgb[is_clear], count)

@@ -1,14 +1,19 @@
-"""Tell stained tissue from glass by colour alone, so that dim or tinted glass is still glass."""
+"""Tell stained tissue from glass by colour.
 
-from collections.abc import Callable
+The tests take pixels whose glass is about neutral; pass those of any other slide through `white_balanced` first.
+"""
 
-import cv2
+from types import SimpleNamespace
+
 import numpy as np
 
 from stainseg_monai.core.grid import CELL
-from stainseg_monai.stain.ink import Ink, may_be_ink
+from stainseg_monai.stain.cells import SAMPLES_PER_SIDE, cell_means, halved
+from stainseg_monai.stain.density import SCANNER_GLASS
+from stainseg_monai.stain.glass import white_balanced
+from stainseg_monai.stain.ink import inked_cells, is_surely_ink
 
-_SAMPLES_PER_CELL = 4
+_PALEST_GREEN, _STRONG_GREEN = SCANNER_GLASS - 12, SCANNER_GLASS - 45
 _GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2
 
 
@@ -20,7 +25,7 @@ def magenta(rgb: np.ndarray) -> np.ndarray:
 
 def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
     """Both stains absorb green most; glass, dust and most ink do not."""
-    return magenta(rgb) > 6
+    return (magenta(rgb) > 6) & (rgb[..., 1] < _PALEST_GREEN)
 
 
 def is_tissue(rgb: np.ndarray) -> np.ndarray:
@@ -34,25 +39,33 @@ def away_from_glass(density: np.ndarray) -> np.ndarray:
     return ((density - _GLASS_DENSITY) / (_TISSUE_DENSITY - _GLASS_DENSITY)).clip(0, 1)
 
 
-def _share(model_rgb: np.ndarray, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    columns, rows = model_rgb.shape[1] // CELL, model_rgb.shape[0] // CELL
-    size = columns * _SAMPLES_PER_CELL, rows * _SAMPLES_PER_CELL
-    samples = test(cv2.resize(model_rgb, size, interpolation=cv2.INTER_LINEAR))
-    return cv2.resize(samples.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA)
+def stained_share(samples: np.ndarray) -> np.ndarray:
+    """The share of each cell that is tissue, from white-balanced samples.
 
-
-def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
-    """For pixels on the network's grid, the share of each cell that has the colours of tissue."""
-    return _share(model_rgb, is_tissue)
-
-
-def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, Ink]:
-    """A flag for each cell with tissue that no ink hides, and the ink."""
-    share = tissue_share(model_rgb)
-    ink = Ink(model_rgb, _share(model_rgb, may_be_ink), share)
-    return has_tissue(share) & ~ink.cells, ink
+    Faint samples count a quarter, so that a lone nucleus makes a cell tissue and noise on glass does not.
+    """
+    is_strong = samples[..., 1] < _STRONG_GREEN
+    return cell_means(is_tissue(samples) * (1 + 3 * is_strong.view(np.uint8))) / 4
 
 
 def has_tissue(share: np.ndarray) -> np.ndarray:
-    """Cells with more tissue than one speck of noise gives."""
-    return share > 1 / _SAMPLES_PER_CELL**2
+    """Cells with at least two strong samples, or half covered with faint tissue."""
+    return share >= 2 / SAMPLES_PER_SIDE**2
+
+
+def tissue_cells(model_rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
+    """A flag for each cell with tissue, for H×W×3 pixels on the network's grid."""
+    return has_tissue(stained_share(white_balanced(halved(halved(model_rgb)), glass)))
+
+
+def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
+    """Superseded by `tissue_cells`."""
+    return stained_share(halved(halved(model_rgb)))
+
+
+def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, SimpleNamespace]:
+    """Superseded by `survey_cells`."""
+    ink = inked_cells(halved(halved(model_rgb)))
+    return has_tissue(tissue_share(model_rgb)) & ~ink, SimpleNamespace(
+        cells=ink, at=lambda y, x: ink[y // CELL, x // CELL] | is_surely_ink(model_rgb[y, x])
+    )
