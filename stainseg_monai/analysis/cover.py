@@ -1,51 +1,60 @@
-"""What covers each cell of a tile: tissue to analyse, glass, or something that hides the tissue."""
+"""How much of a tile is tissue, and how much of that cannot be analysed."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from stainseg_monai.analysis.tiling import Tile
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.io.annotations.regions import Region
-from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import tissue_and_ink
+from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.stain.survey import EXCLUDED, GLASS, TISSUE, Survey, survey_cells
+
+__all__ = ["MAX_COUNTING_MPP", "Cover", "Survey", "check_countable", "survey_cells"]
+
+MAX_COUNTING_MPP = 1.2  # beyond it, counts or areas are wrong by over 5%; see benchmarks/flags.py
 
 
-class Survey(NamedTuple):
-    """Flags for the cells of a tile's window.
-
-    Args:
-        tissue: the cells with tissue that can be analysed.
-        excluded: the cells that are left out, under the name of each reason.
-        rejects: takes the rows and columns of seeds on the network's grid, and flags those that are no nuclei.
-    """
-
-    tissue: np.ndarray
-    excluded: dict[str, np.ndarray]
-    rejects: Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-def survey_cells(model_rgb: np.ndarray, sample: ColourSample, pixel_size: PixelSize) -> Survey:
-    """Judge pixels on the network's grid. `sample` holds the colours of the whole slide, including its glass."""
-    tissue, ink = tissue_and_ink(model_rgb)
-    return Survey(tissue, {"ink": ink.cells}, ink.at)
+def check_countable(slide: Slide, pixel_size: PixelSize) -> None:
+    """Refuse an image whose pixels are too coarse for its nuclei to be counted."""
+    if pixel_size.mean > MAX_COUNTING_MPP:
+        raise StainsegError(
+            f"{slide.name}: at {pixel_size.mean:.3g} µm/px it is too coarse to count nuclei in, as the limit is "
+            f"{MAX_COUNTING_MPP}; give a scan at 10× or more, or use `stainseg normalize` for the stain alone"
+        )
 
 
 class Cover(NamedTuple):
-    """What lies in a tile, as far as it is in the region. Flags are for the window's cells, areas for the interior."""
+    """What lies in a tile, as far as it is in the region.
 
-    tissue: np.ndarray
-    excluded: dict[str, np.ndarray]
+    Args:
+        kinds: for each cell of the tile's window, its kind as `stain.survey` numbers them.
+        tissue_mm2: the area of the tile's interior in which nuclei are counted.
+        excluded_mm2: the area of it that is left out, under the name of each reason.
+        searched_mm2: the area of it that is in the region.
+    """
+
+    kinds: np.ndarray
     tissue_mm2: float
-    ink_mm2: float
+    excluded_mm2: dict[str, float]
     searched_mm2: float
 
     @classmethod
     def of(cls, survey: Survey, tile: Tile, grid: ModelGrid, pixel_size: PixelSize, region: Region | None) -> "Cover":
-        searched = region.contains(*tile.cell_centres(grid)) if region else np.ones_like(survey.tissue)
+        searched = region.contains(*tile.cell_centres(grid)) if region else np.ones(survey.kinds.shape, bool)
+        kinds = np.where(searched, survey.kinds, np.uint8(GLASS))
         cell_mm2 = tile.interior_pixels(grid) * searched * (pixel_size.area / 1e6)
-        excluded = {reason: cells & searched for reason, cells in survey.excluded.items()}
-        areas = (float(cell_mm2[cells].sum()) for cells in (survey.tissue, excluded["ink"], searched))
-        return cls(survey.tissue & searched, excluded, *areas)
+        areas = np.bincount(kinds.ravel(), cell_mm2.ravel(), TISSUE + 1).tolist()
+        return cls(kinds, areas[TISSUE], {reason: areas[kind] for reason, kind in EXCLUDED.items()}, sum(areas))
+
+    @property
+    def tissue(self) -> np.ndarray:
+        """Flags for the window's cells in which nuclei are counted."""
+        return self.kinds == TISSUE
+
+    @property
+    def excluded(self) -> dict[str, np.ndarray]:
+        """Flags for the window's cells that are left out, under the name of each reason."""
+        return {reason: self.kinds == kind for reason, kind in EXCLUDED.items()}

@@ -2,13 +2,14 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from stainseg_monai.analysis.detector import Detection, Detector, Patch
+from stainseg_monai.analysis.guidance import describe_guided
 from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.restaining import Restainer, restained_tissue
 from stainseg_monai.core.bundle import Bundle, is_shipped
@@ -16,8 +17,10 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.options import Options
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.stain import guided
 from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.methods import DEFAULT_METHOD, METHODS
+from stainseg_monai.stain.mapping import colour_map_of
+from stainseg_monai.stain.methods import DEFAULT_METHOD, METHOD_NAMES, METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
 
@@ -86,6 +89,25 @@ class MethodNormalizer(Normalizer):
         return FittedNormalizer(slide, self.reference.colour_map(sample, self.name))
 
 
+class GuidedNormalizer(Normalizer):
+    """Fits a colour map to the colours inside and between the nuclei that `detector` finds in a sample of the slide."""
+
+    def __init__(self, reference: Reference, detector: Detector) -> None:
+        super().__init__(guided.GUIDED, reference)
+        self._detector, self.models = detector, (detector,)
+
+    def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
+        pixel_size = pixel_size or slide.pixel_size()
+        if sample.is_blank or not (source := describe_guided(self._detector, slide, sample, pixel_size)):
+            return FittedNormalizer(slide)
+        seen = self.reference.sample and describe_guided(self._detector, None, self.reference.sample, pixel_size)
+        transfer = partial(guided.transfer, source=source, reference=seen or self.reference.guided_description)
+        return FittedNormalizer(slide, colour_map_of(transfer, sample))
+
+    def _content(self) -> bytes:
+        return f"{self.name} {self._detector.id}".encode()
+
+
 class FixedNormalizer(Normalizer):
     """Applies the same colour map to every slide, or none at all."""
 
@@ -140,13 +162,17 @@ class _FittedGenerator(FittedNormalizer):
 
 def open_normalizer(options: Options, detector: Detector | None = None) -> Normalizer:
     """The normalizer that `options` name. By default it is the model itself if that restains, or else a method."""
+    if isinstance(options.normalizer, Normalizer):
+        return options.normalizer
     detector = detector or Detector(options)
     chosen, has_reference = options.normalizer, options.reference is not None
     if chosen is None:
         chosen = detector.bundle if detector.spec.restains and not has_reference else DEFAULT_METHOD
     name = str(chosen).lower()
-    if name in (*METHODS, "none") or name.endswith(".cube"):
+    if name in (*METHOD_NAMES, "none") or name.endswith(".cube"):
         reference = Reference.open(options.reference if has_reference else detector.bundle.reference_file)
+        if name == guided.GUIDED:
+            return GuidedNormalizer(reference, detector)
         if name in METHODS:
             return MethodNormalizer(name, reference)
         if name == "none":
@@ -154,7 +180,7 @@ def open_normalizer(options: Options, detector: Detector | None = None) -> Norma
         return FixedNormalizer(Path(chosen).name, reference, ColourMap.from_cube(chosen))
     if not (isinstance(chosen, Bundle) or is_shipped(chosen) or Path(chosen).is_dir()):
         raise StainsegError(
-            f"unknown normalizer {str(chosen)!r}; use {', '.join(METHODS)}, none, a .cube file or a bundle"
+            f"unknown normalizer {str(chosen)!r}; use {', '.join(METHOD_NAMES)}, none, a .cube file or a bundle"
         )
     bundle = Bundle.find(chosen)
     shown = bundle.root if isinstance(chosen, Bundle) else chosen

@@ -12,7 +12,7 @@ from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.density import to_density
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import away_from_glass, has_tissue, tissue_share
+from stainseg_monai.stain.tissue import away_from_glass, tissue_cells
 
 
 def _change(generated: np.ndarray, model_rgb: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def restained_tissue(
     rgb: np.ndarray, model_rgb: np.ndarray, generated: np.ndarray, glass: np.ndarray, grid: ModelGrid
 ) -> np.ndarray:
     """`rgb` with the change that a teacher or student made to `model_rgb`. Glass is left as it is."""
-    near_tissue = cv2.dilate(has_tissue(tissue_share(model_rgb)).astype(np.float32), np.ones((3, 3), np.uint8))
+    near_tissue = cv2.dilate(tissue_cells(model_rgb, glass).astype(np.float32), np.ones((3, 3), np.uint8))
     weight_by_level = away_from_glass(to_density(np.arange(256)[:, None, None], glass)).astype(np.float32)
     red, green, blue = cv2.split(cv2.LUT(model_rgb, weight_by_level))
     weight = cv2.max(cv2.max(red, green), blue) * cv2.resize(near_tissue, model_rgb.shape[1::-1])
@@ -61,7 +61,7 @@ class Restainer:
         model_rgb = self._grid.to_model(rgb)
         if self._window_px:
             rgb = _changed(rgb, self._averaged_change(model_rgb), self._grid)
-        elif has_tissue(tissue_share(model_rgb)).any():
+        elif tissue_cells(model_rgb, self._glass).any():
             rgb = restained_tissue(rgb, model_rgb, self._generate(model_rgb), self._glass, self._grid)
         return np.ascontiguousarray(rgb[box.within(outer)])
 
@@ -77,7 +77,7 @@ class Restainer:
     def _averaged_change(self, model_rgb: np.ndarray) -> np.ndarray:
         """Windows overlap by half, and are cut short at the slide's far edges."""
         side, bounds = self._window_px, Box(0, 0, *model_rgb.shape[1::-1])
-        tissue = has_tissue(tissue_share(model_rgb))
+        tissue = tissue_cells(model_rgb, self._glass)
         total, weights = np.zeros((2, *model_rgb.shape), np.float32)
         for top in range(0, max(1, bounds.height - side // 2), side // 2):
             for left in range(0, max(1, bounds.width - side // 2), side // 2):

@@ -7,7 +7,9 @@ import numpy as np
 
 NODES = 33
 _LEVELS = 128
-_STRIP_ROWS = 128
+_FIXED_POINT = 16
+_STRIP_PIXELS, _WORTH_A_TABLE = 2**16, 2_000_000
+_MAX_REMAP_SIDE = 32766
 
 
 @cache
@@ -18,44 +20,84 @@ def lattice(nodes: int = NODES) -> np.ndarray:
 
 
 class ColourTable:
-    """`outputs` holds the new colour for each row of `lattice`."""
+    """Maps colours by trilinear interpolation. `outputs` holds the new colour for each row of `lattice`.
+
+    Each channel's top seven bits are mapped and its last bit is added back, which is exact for the identity. The first
+    pixels are interpolated one by one. Once many have come, a table of all 128³ colours is faster, with equal results.
+    """
 
     def __init__(self, outputs: np.ndarray) -> None:
         self.outputs = outputs
         self.nodes = round(len(outputs) ** (1 / 3))
-        self._table: np.ndarray | None = None  # not `cached_property`, whose one lock would queue all threads
+        self._pixels_mapped = 0
+        # Not `cached_property`, whose one lock would queue all threads.
+        self._planes: np.ndarray | None = None
+        self._table: np.ndarray | None = None
+
+    def __getstate__(self) -> dict:
+        return {**vars(self), "_pixels_mapped": 0, "_planes": None, "_table": None}
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        """Map H×W×3 uint8 pixels.
-
-        Each channel's top seven bits pick an entry and the last bit is added back. That is exact for the identity,
-        and needs an eighth of the memory and set-up of a table of all colours.
-        """
-        if self._table is None:
-            self._table = self._expanded()
+        """Map H×W×3 uint8 pixels."""
+        self._pixels_mapped += rgb.size // 3
+        if self._table is None and self._pixels_mapped > _WORTH_A_TABLE:
+            self._table = self._all_colours()
         mapped = np.empty(rgb.shape, np.uint8)
-        for top in range(0, len(rgb), _STRIP_ROWS):  # strips stay in the processor's cache
-            strip = np.ascontiguousarray(rgb[top : top + _STRIP_ROWS])
-            packed = cv2.cvtColor(strip, cv2.COLOR_RGB2RGBA).view(np.uint32)
-            packed >>= 1
-            packed &= 0x7F7F7F
-            found = cv2.cvtColor(self._table.take(packed, mode="wrap").view(np.uint8), cv2.COLOR_RGBA2RGB)
-            cv2.add(found, strip & 1, dst=mapped[top : top + _STRIP_ROWS])
+        rows = max(1, _STRIP_PIXELS // max(1, rgb.shape[1]))  # strips stay in the processor's cache
+        for top in range(0, len(rgb) if rgb.size else 0, rows):
+            strip = np.ascontiguousarray(rgb[top : top + rows])
+            is_remappable = max(strip.shape) <= _MAX_REMAP_SIDE
+            found = self._interpolated(strip) if self._table is None and is_remappable else self._looked_up(strip)
+            cv2.add(cv2.cvtColor(found, cv2.COLOR_RGBA2RGB), strip & 1, dst=mapped[top : top + rows])
         return mapped
 
-    def _expanded(self) -> np.ndarray:
+    def _looked_up(self, rgb: np.ndarray) -> np.ndarray:
+        if self._table is None:
+            self._table = self._all_colours()
+        packed = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA).view(np.uint32)
+        packed >>= 1
+        packed &= 0x7F7F7F
+        return self._table.take(packed, mode="wrap").view(np.uint8)
+
+    def _interpolated(self, rgb: np.ndarray) -> np.ndarray:
+        red, green, blue = cv2.split(rgb)
+        position, first_row = _positions(self.nodes)
+        rows = cv2.LUT(green, position)
+        rows += cv2.LUT(blue, first_row)
+        return _bilinear(self._blue_planes().reshape(-1, self.nodes, 4), cv2.LUT(red, position), rows)
+
+    def _all_colours(self) -> np.ndarray:
         """Packed colours at index blue·2¹⁶ + green·2⁸ + red, each below 128; the gaps are never touched."""
-        position = 2 * np.arange(_LEVELS) / 255 * (self.nodes - 1)
-        below, shares = position.astype(int), position % 1
-        grid = np.zeros((self.nodes, self.nodes, self.nodes, 4), np.float32)
-        grid[..., :3] = self.outputs.reshape(self.nodes, self.nodes, self.nodes, 3)
-        # A bilinear warp fills in red and green, and a blend of two planes blue. No matrix product: BLAS would wake
-        # threads that then spin.
-        stretch = np.array([[position[1], 0, 0], [0, position[1], 0]])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        planes = [cv2.warpAffine(plane, stretch, (_LEVELS, _LEVELS), flags=flags) for plane in grid]
+        columns, rows = np.meshgrid(*[_positions(self.nodes)[0][::2]] * 2)
         table = np.empty((_LEVELS, 256, 256), np.uint32)
-        for blue, (node, share) in enumerate(zip(below, shares, strict=True)):
-            blend = cv2.addWeighted(planes[node], 1 - share, planes[node + 1], share, 0, dtype=cv2.CV_8U)
-            table[blue, :_LEVELS, :_LEVELS] = blend.view(np.uint32)[..., 0]
+        for blue, plane in enumerate(self._blue_planes()):
+            table[blue, :_LEVELS, :_LEVELS] = _bilinear(plane, columns, rows).view(np.uint32)[..., 0]
         return table.reshape(-1)
+
+    def _blue_planes(self) -> np.ndarray:
+        """For each even level of blue, the green × red nodes as fixed-point RGBA."""
+        if self._planes is None:
+            grid = np.zeros((self.nodes**3, 4), np.uint16)
+            for channel in range(3):
+                grid[:, channel] = self.outputs[:, channel].clip(0, 255) * _FIXED_POINT + 0.5
+            stretch = np.array([[1, 0, 0], [0, 2 * (self.nodes - 1) / 255, 0]])
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            planes = cv2.warpAffine(
+                grid.reshape(self.nodes, -1, 4), stretch, (self.nodes**2, _LEVELS), None, flags, cv2.BORDER_REPLICATE
+            )
+            self._planes = planes.reshape(_LEVELS, self.nodes, self.nodes, 4)
+        return self._planes
+
+
+@cache
+def _positions(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each grey level, its place among the nodes and the first row of its blue plane.
+
+    Places are multiples of 1/32, so that interpolation is exact in float32 and gives the same bits on every path.
+    """
+    entry = np.arange(256) // 2
+    return (np.rint(2 * entry * (nodes - 1) / 255 * 32) / 32).astype(np.float32), (entry * nodes).astype(np.float32)
+
+
+def _bilinear(nodes: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return cv2.convertScaleAbs(cv2.remap(nodes, columns, rows, cv2.INTER_LINEAR), alpha=1 / _FIXED_POINT)

@@ -9,7 +9,7 @@ from stainseg_monai.io.lookup import NODES, ColourTable, lattice
 
 __all__ = ["NODES", "ColourMap", "lattice"]
 
-_RESAMPLED_NODES = 65
+_MAX_NODES = 65
 _MAX_INPUT = 16  # a range such as 0 to 255 or 1023 would leave the unit of the outputs in doubt
 
 
@@ -41,15 +41,15 @@ class ColourMap(ColourTable):
                 raise ValueError(f"its input range ends at {high.max():g}, where white is 1")
         except (OSError, ValueError, IndexError) as error:
             raise StainsegError(f"{path}: not a usable colour map ({error}); give a 3D .cube file") from error
-        if low.any() or (high != 1).any():
+        if low.any() or (high != 1).any() or not NODES <= nodes <= _MAX_NODES:
             values = _resampled(values.reshape(nodes, nodes, nodes, 3), low, high)
         return cls(values.clip(0, 1) * 255)
 
 
 def _resampled(table: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """A table over inputs from `low` to `high`, on a lattice from 0 to 1. Inputs beyond its range are clamped."""
+    """Move a table for inputs from `low` to `high` onto our finest lattice. Inputs beyond its range are clamped."""
     from scipy.ndimage import map_coordinates
 
-    position = (lattice(_RESAMPLED_NODES) / 255 - low) / (high - low) * (len(table) - 1)
+    position = (lattice(_MAX_NODES) / 255 - low) / (high - low) * (len(table) - 1)
     planes = np.moveaxis(table, -1, 0)
     return np.stack([map_coordinates(plane, position.T[::-1], order=1, mode="nearest") for plane in planes], axis=1)

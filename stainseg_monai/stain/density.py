@@ -1,5 +1,6 @@
 """Optical density, in which stains add up."""
 
+import cv2
 import numpy as np
 
 # Absorbance of red, green and blue by each stain (Ruifrok and Johnston, 2001), as rows.
@@ -8,13 +9,24 @@ WHITE = np.full(3, 255.0)
 SCANNER_GLASS = 240.0  # about how bright glass is on a scanned slide; generators aim at such images
 
 
-def to_density(rgb: np.ndarray, glass: np.ndarray = WHITE) -> np.ndarray:
+def to_density(rgb: np.ndarray, glass: np.ndarray | np.floating = WHITE) -> np.ndarray:
     """Natural-log absorbance of 0–255 colours against the colour of bare glass."""
     return np.log((glass + 1) / (rgb + 1.0))
 
 
-def from_density(density: np.ndarray, glass: np.ndarray = WHITE) -> np.ndarray:
+def from_density(density: np.ndarray, glass: np.ndarray | np.floating = WHITE) -> np.ndarray:
     return (glass + 1) * np.exp(-density) - 1
+
+
+def to_lab(density: np.ndarray) -> np.ndarray:
+    """The CIELAB colours of N×3 densities on white glass."""
+    rgb = from_density(density.astype(np.float32, order="C"), np.float32(255)).clip(0, 255) / 255
+    return cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0]
+
+
+def from_lab(lab: np.ndarray) -> np.ndarray:
+    rgb = cv2.cvtColor(lab[None].astype(np.float32), cv2.COLOR_LAB2RGB)[0]
+    return to_density(rgb.clip(0, 1) * 255, np.float32(255))
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:

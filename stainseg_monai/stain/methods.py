@@ -4,17 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-import cv2
 import numpy as np
 
-from stainseg_monai.stain.density import from_density, stain_basis, to_density
+from stainseg_monai.stain.density import from_lab, stain_basis, to_lab
 from stainseg_monai.stain.estimation import macenko_stains, vahadane_stains
 
 Description = dict[str, np.ndarray]
 
 _MAX_GAIN = 2.5
 _MAX_LAB_GAIN = (_MAX_GAIN, 1.2, 1.2)  # stretching hues further turns the nuclei of red slides green
-_ABSENT = 0.12  # a stain whose strongest pixels stay below this density is not there to amplify
+_FAINT_PEAKS = (0.25, 0.5)  # a stain whose strongest pixels stay below these densities may not be there to amplify
 
 
 class Method(Protocol):
@@ -40,7 +39,7 @@ class Unmixing:
 
     def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
         gain = _gain(source["peaks"], reference["peaks"])
-        gain = np.where(source["peaks"] < _ABSENT, np.minimum(gain, 1), gain)
+        gain = np.minimum(gain, np.interp(source["peaks"], _FAINT_PEAKS, (1, _MAX_GAIN)))
         # What neither stain explains is carried over: dropping it would move an image that is its own reference.
         unmix, mix = np.linalg.inv(stain_basis(source["stains"])), stain_basis(reference["stains"])
         return density @ (unmix * np.append(gain, 1) @ mix)
@@ -50,24 +49,15 @@ class Reinhard:
     """Match the tissue's mean and spread in CIELAB (after Reinhard et al., 2001)."""
 
     def describe(self, density: np.ndarray) -> Description:
-        lab = self._lab(density)
+        lab = to_lab(density).astype(np.float64)
         return {"mean": lab.mean(axis=0), "spread": lab.std(axis=0)}
 
     def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
-        lab = self._lab(density)
+        lab = to_lab(density)
         gain = np.minimum(_gain(source["spread"], reference["spread"]), _MAX_LAB_GAIN)
         moved = (lab - source["mean"]) * gain + reference["mean"]
         # As a difference, so that the round trip's own error cancels.
-        return density + self._density(moved) - self._density(lab)
-
-    @staticmethod
-    def _lab(density: np.ndarray) -> np.ndarray:
-        rgb = (from_density(density) / 255).clip(0, 1).astype(np.float32)
-        return cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0].astype(np.float64)
-
-    @staticmethod
-    def _density(lab: np.ndarray) -> np.ndarray:
-        return to_density(cv2.cvtColor(lab[None].astype(np.float32), cv2.COLOR_LAB2RGB)[0].clip(0, 1) * 255)
+        return density + from_lab(moved) - from_lab(lab)
 
 
 METHODS: dict[str, Method] = {
@@ -75,4 +65,5 @@ METHODS: dict[str, Method] = {
     "vahadane": Unmixing(vahadane_stains),
     "reinhard": Reinhard(),
 }
-DEFAULT_METHOD = "vahadane"
+DEFAULT_METHOD = "guided"  # which needs a network, and so is fitted in `analysis`
+METHOD_NAMES = (DEFAULT_METHOD, *METHODS)

@@ -1,33 +1,38 @@
 """The stain to match, and the colour map that takes a slide to it."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
-from stainseg_monai.stain.colour_map import ColourMap, lattice
-from stainseg_monai.stain.density import from_density, stain_basis, to_density
+from stainseg_monai.stain.colour_map import ColourMap
+from stainseg_monai.stain.density import stain_basis
+from stainseg_monai.stain.guided import estimated_description, standard_description
+from stainseg_monai.stain.mapping import colour_map_of
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import away_from_glass
 
 REFERENCE_FORMAT = 1
+# Every saved reference has these. A later method must be able to do without an entry of its own.
+_SAVED = {"macenko": ("stains", "peaks"), "vahadane": ("stains", "peaks"), "reinhard": ("mean", "spread")}
+_STANDARD_PEAKS = (2.32625, 1.13265)  # by which the standard stain is known in bundles of any release
 
 
 @dataclass(frozen=True)
 class Reference:
-    """Each method's description of the stain; no pixels are kept."""
+    """A stain to match.
+
+    Args:
+        descriptions: the few numbers by which each method describes it. Only these are saved.
+        sample: the colours that it was taken from, unless it was loaded from a file.
+    """
 
     descriptions: dict[str, Description]
-
-    @classmethod
-    def of_sample(cls, sample: ColourSample, methods: Iterable[str] = METHODS) -> "Reference":
-        return cls({name: sample.described(name) for name in methods})
+    sample: ColourSample | None = field(default=None, compare=False)
 
     @classmethod
     def open(cls, source: "str | Path | np.ndarray | list[Path] | Reference") -> "Reference":
@@ -36,23 +41,24 @@ class Reference:
             return source
         if isinstance(source, str | Path) and Path(source).suffix.lower() == ".json":
             return cls._load(Path(source))
-        images: list = [source] if isinstance(source, np.ndarray) else [entry.image for entry in list_images(source)]
+        is_array = isinstance(source, np.ndarray)
+        images: list = [np.array(source)] if is_array else [entry.image.absolute() for entry in list_images(source)]
         if (sample := ColourSample.of_images(images)).is_blank:
             name = source if isinstance(source, str | Path) else "the reference"
             raise StainsegError(f"{name}: shows no H&E to take a stain from; choose a reference with tissue")
-        return cls.of_sample(sample)
+        return cls({name: sample.described(name) for name in METHODS}, sample)
 
     @classmethod
     def _load(cls, path: Path) -> "Reference":
         try:
             stored = json.loads(path.read_bytes())
-            is_newer = stored["format"] > REFERENCE_FORMAT
-            descriptions = {name: {key: np.array(value) for key, value in stored[name].items()} for name in METHODS}
+            if stored["format"] > REFERENCE_FORMAT:
+                raise StainsegError(f"{path}: written by a newer stainseg; upgrade to use it")
+            return cls(
+                {name: {key: np.array(stored[name][key], float) for key in keys} for name, keys in _SAVED.items()}
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise StainsegError(f"{path}: not a saved reference stain ({error!r}); give an image instead") from error
-        if is_newer:
-            raise StainsegError(f"{path}: written by a newer stainseg; upgrade to use it")
-        return cls(descriptions)
 
     def to_json(self) -> bytes:
         plain = {
@@ -62,18 +68,18 @@ class Reference:
         return json.dumps({"format": REFERENCE_FORMAT, **plain}).encode() + b"\n"
 
     def colour_map(self, sample: ColourSample, method: str) -> ColourMap | None:
-        """The map from `sample`'s stain to this one, which leaves glass as it is. None for a blank sample."""
+        """The map from `sample`'s stain to this one by a classical method, or None for a blank sample."""
         if sample.is_blank:
             return None
-        source = sample.described(method)
-        # Channel by channel in memory, which NumPy works through much faster than rows of three.
-        colours, glass = np.asfortranarray(lattice(), np.float32), sample.glass.astype(np.float32)
-        density = to_density(colours, glass)
-        moved = METHODS[method].transfer(density, source, self.descriptions[method])
-        moved = from_density(np.asfortranarray(moved, np.float32), glass)
-        darkest = np.maximum(np.maximum(density[:, 0], density[:, 1]), density[:, 2])
-        weight = away_from_glass(darkest)[:, None]
-        return ColourMap(colours + weight * (moved.clip(0, 255) - colours))
+        source, reference = sample.described(method), self.descriptions[method]
+        return colour_map_of(partial(METHODS[method].transfer, source=source, reference=reference), sample)
+
+    @cached_property
+    def guided_description(self) -> Description:
+        """The guided method's anchors, as far as they can be known without seeing the nuclei."""
+        if np.allclose(self.descriptions["macenko"]["peaks"], _STANDARD_PEAKS, rtol=0, atol=1e-5):
+            return standard_description()
+        return estimated_description(self.descriptions["macenko"], self.descriptions["reinhard"])
 
     @cached_property
     def hematoxylin_weights(self) -> np.ndarray:

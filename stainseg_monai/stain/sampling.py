@@ -1,9 +1,10 @@
 """A slide's colours, sampled once from all over its tissue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -19,8 +20,8 @@ from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import PatchFinder
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
-MAX_IMAGES = 64
-_SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 4096
+_MAX_IMAGES = 64
+_SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2800
 _MIN_STAINED_PIXELS = 30
 _READ_WHOLE_BELOW = 4_200_000
 _PATCH, _TISSUE_PATCHES, _INK_STEP = 256, 160, 8
@@ -35,19 +36,22 @@ class ColourSample:
         glass: the RGB colour where nothing absorbs.
         is_other_stain: whether the tissue as a whole has the colours of another stain.
         boxes: where tissue was found, in random order. Empty if the image is small enough to read whole.
+        images: those that it was pooled from, if it was.
+        descriptions: what the methods have made of it so far.
     """
 
     stained: np.ndarray
     glass: np.ndarray
     is_other_stain: bool = False
     boxes: tuple[Box, ...] = ()
-    _descriptions: dict[str, Description] = field(default_factory=dict)
+    images: tuple[Path | np.ndarray, ...] = ()
+    descriptions: dict[Any, Any] = field(default_factory=dict)
 
     def described(self, method: str) -> Description:
-        if method not in self._descriptions:
+        if method not in self.descriptions:
             density = to_density(np.asfortranarray(self.stained), self.glass)
-            self._descriptions[method] = METHODS[method].describe(density)
-        return self._descriptions[method]
+            self.descriptions[method] = METHODS[method].describe(density)
+        return self.descriptions[method]
 
     @property
     def mean_lab(self) -> np.ndarray:
@@ -67,55 +71,63 @@ class ColourSample:
 
     @classmethod
     def of(cls, slide: Slide) -> "ColourSample":
-        if slide.bounds.area > _READ_WHOLE_BELOW:
-            return cls._of_patches(slide)
-        rgb = slide.read(slide.bounds)
-        count = int(np.clip(slide.bounds.area // 16, _SMALL_SAMPLE_PIXELS, _SAMPLE_PIXELS))
-        check_brightfield(slide.name, pixels := _thin(rgb, count))
-        glass = glass_colour(pixels)
-        return cls.of_pixels(_clear_of_ink(rgb, glass, count), glass)
+        pixels, _, glass, boxes = _draw(slide)
+        return replace(cls.of_pixels(pixels, glass), boxes=boxes)
 
     @classmethod
-    def _of_patches(cls, slide: Slide) -> "ColourSample":
-        finder, patches = PatchFinder(slide), {}
-        for box in finder.candidates(_PATCH):
-            pixels = _clear_of_ink(slide.read(box), finder.glass, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
-            balanced = white_balanced(pixels, finder.glass)
-            if (is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced)).sum() > 0.02 * len(pixels):
-                patches[box] = pixels
-            if len(patches) == _TISSUE_PATCHES:
-                break
-        pixels = np.concatenate([*patches.values(), _thin(finder.glance, _SAMPLE_PIXELS // 10)])
-        check_brightfield(slide.name, pixels)
-        return cls.of_pixels(np.concatenate([*patches.values(), pixels[:0]]), finder.glass, tuple(patches))
-
-    @classmethod
-    def of_pixels(
-        cls, pixels: np.ndarray, glass: np.ndarray | None = None, boxes: tuple[Box, ...] = ()
-    ) -> "ColourSample":
+    def of_pixels(cls, pixels: np.ndarray, glass: np.ndarray | None = None) -> "ColourSample":
         """From N×3 uint8 pixels, which also give the glass unless that is known."""
         glass = glass_colour(pixels) if glass is None else glass
         balanced = white_balanced(pixels, glass)
         is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
-        return cls(stained, glass, _is_other_stain(_thin(balanced.compress(is_clean, axis=0), 8000)), boxes)
+        return cls(stained, glass, _is_other_stain(thinned(balanced.compress(is_clean, axis=0), 8000)))
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
-        """Pooled from up to 64 of them."""
-        samples = []
-        for image in images[:: -(-len(images) // MAX_IMAGES)]:
+        """Pooled from up to 64 of them, as if they were parts of one slide. Those in another stain are left out."""
+        draws, kept = [], []
+        for image in images[:: -(-len(images) // _MAX_IMAGES)]:
             with open_slide(image) as slide:
-                samples.append(cls.of(slide))
-        stained = [sample for sample in samples if not sample.is_blank]
-        return cls.pooled(stained) if stained else samples[0]
+                draw = _draw(slide)
+            if not (sample := cls.of_pixels(draw.pixels, draw.glass)).is_other_stain:
+                draws.append(draw)
+                kept.append(image)
+        if len(draws) > 1:
+            glass = glass_colour(thinned(np.concatenate([draw.glance for draw in draws]), _SAMPLE_PIXELS))
+            sample = cls.of_pixels(thinned(np.concatenate([draw.pixels for draw in draws]), 2 * _SAMPLE_PIXELS), glass)
+        elif draws:
+            sample = replace(cls.of_pixels(draws[0].pixels, draws[0].glass), boxes=draws[0].boxes)
+        return replace(sample, images=tuple(kept))
 
-    @classmethod
-    def pooled(cls, samples: Sequence["ColourSample"]) -> "ColourSample":
-        """Several images' tissue as if under one lamp."""
-        glass = np.median([sample.glass for sample in samples], axis=0)
-        relit = np.concatenate([(sample.stained + 1.0) * ((glass + 1) / (sample.glass + 1)) - 1 for sample in samples])
-        return cls(np.rint(_thin(relit, 2 * _SAMPLE_PIXELS)).clip(0, 255).astype(np.uint8), glass)
+
+class _Draw(NamedTuple):
+    """Pixels of an image's tissue that are clear of ink, pixels from anywhere in it, its glass and its tissue boxes."""
+
+    pixels: np.ndarray
+    glance: np.ndarray
+    glass: np.ndarray
+    boxes: tuple[Box, ...] = ()
+
+
+def _draw(slide: Slide) -> _Draw:
+    if slide.bounds.area <= _READ_WHOLE_BELOW:
+        rgb = slide.read(slide.bounds)
+        count = min(max(slide.bounds.area // 24, _SMALL_SAMPLE_PIXELS), _SAMPLE_PIXELS)
+        check_brightfield(slide.name, glance := thinned(rgb, count))
+        glass = glass_colour(glance)
+        return _Draw(_clear_of_ink(rgb, glass, count), glance, glass)
+    finder, patches = PatchFinder(slide), {}
+    for box in finder.candidates(_PATCH):
+        pixels = _clear_of_ink(slide.read(box), finder.glass, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        balanced = white_balanced(pixels, finder.glass)
+        if (is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced)).sum() > 0.02 * len(pixels):
+            patches[box] = pixels
+        if len(patches) == _TISSUE_PATCHES:
+            break
+    pixels = np.concatenate([*patches.values(), finder.glance[:0]])
+    check_brightfield(slide.name, np.concatenate([pixels, finder.glance]))
+    return _Draw(pixels, finder.glance, finder.glass, tuple(patches))
 
 
 def _is_other_stain(balanced: np.ndarray) -> bool:
@@ -133,7 +145,8 @@ def _is_other_stain(balanced: np.ndarray) -> bool:
     return bool(is_mostly_other or is_dab.mean() > 0.1 or (pinkness < -0.1).mean() > 0.25)
 
 
-def _thin(pixels: np.ndarray, count: int) -> np.ndarray:
+def thinned(pixels: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of the pixels, as N×3, chosen at random but always alike."""
     flat = pixels.reshape(-1, 3)
     return flat if len(flat) <= count else flat.take(_chosen(len(flat), count), axis=0)
 
@@ -153,4 +166,4 @@ def clear_of_strokes(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray | None:
 
 def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray, count: int) -> np.ndarray:
     is_clear = clear_of_strokes(rgb, glass)
-    return _thin(rgb if is_clear is None else rgb[is_clear], count)
+    return thinned(rgb if is_clear is None else rgb[is_clear], count)

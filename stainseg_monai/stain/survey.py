@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from stainseg_monai.core.grid import CELL
+from stainseg_monai.core.geometry import CELL, PixelSize
 from stainseg_monai.stain.cells import NEIGHBOURS, SAMPLES_PER_SIDE, cell_means, halved
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.focus import blurred_cells
@@ -44,8 +44,8 @@ class Survey:
         return is_excluded | is_surely_ink(colours) | (self._is_bare[cells] & is_unstained(colours))
 
 
-def survey_cells(model_rgb: np.ndarray, sample: ColourSample, mpp: float) -> Survey:
-    """Judge H×W×3 pixels on the network's grid against the slide's `sample`. `mpp` is the slide's own pixel size."""
+def survey_cells(model_rgb: np.ndarray, sample: ColourSample, pixel_size: PixelSize) -> Survey:
+    """Judge H×W×3 pixels on the network's grid against the slide's `sample` and at its own `pixel_size`."""
     half = halved(model_rgb)
     samples = white_balanced(halved(half), sample.glass)
     share = stained_share(samples)
@@ -53,7 +53,7 @@ def survey_cells(model_rgb: np.ndarray, sample: ColourSample, mpp: float) -> Sur
     kinds = tissue * np.uint8(TISSUE)
     if tissue.any():
         kinds[tissue & _folded_cells(samples, sample)] = FOLD
-        kinds[blurred_cells(cv2.extractChannel(half, 1), tissue, mpp)] = BLUR
+        kinds[blurred_cells(cv2.extractChannel(half, 1), tissue, pixel_size.mean)] = BLUR
         if (is_unclear := tissue & (kinds != TISSUE)).any():  # ink both darkens and lies above the plane of focus
             ink |= is_unclear & has_ink_hue(cell_means(samples))
     kinds[ink] = INK

@@ -58,14 +58,9 @@ def tissue_cells(model_rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
     return has_tissue(stained_share(white_balanced(halved(halved(model_rgb)), glass)))
 
 
-def tissue_share(model_rgb: np.ndarray) -> np.ndarray:
-    """Superseded by `tissue_cells`."""
-    return stained_share(halved(halved(model_rgb)))
-
-
 def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, SimpleNamespace]:
     """Superseded by `survey_cells`."""
     ink = inked_cells(halved(halved(model_rgb)))
-    return has_tissue(tissue_share(model_rgb)) & ~ink, SimpleNamespace(
+    return tissue_cells(model_rgb, np.full(3, SCANNER_GLASS)) & ~ink, SimpleNamespace(
         cells=ink, at=lambda y, x: ink[y // CELL, x // CELL] | is_surely_ink(model_rgb[y, x])
     )

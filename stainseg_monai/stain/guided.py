@@ -1,0 +1,130 @@
+"""The guided normalizer: it takes the colour of the nuclei, and that of the tissue between them, to the reference's.
+
+A density is split into its strength, which is the sum over the channels, and its hue, which is the share of each.
+Both anchors get a gain in strength and a shift in hue. Any other colour gets a blend of the two, by how nuclear it
+looks. Differences of hue are carried over and never stretched, so blood stays red and noise is not amplified.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from stainseg_monai.stain.cells import NEIGHBOURS
+from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, to_density
+from stainseg_monai.stain.glass import white_balanced
+from stainseg_monai.stain.ink import may_be_ink
+from stainseg_monai.stain.methods import Description
+from stainseg_monai.stain.sampling import clear_of_strokes
+from stainseg_monai.stain.tissue import is_tissue
+
+GUIDED = "guided"
+# Textbook H&E on a scanner's usual glass: blue-violet nuclei in pink stroma.
+STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (102, 72, 152), (226, 162, 200)
+
+_NUCLEAR_BAND, _TISSUE_BAND = (0.55, 0.9), (0.3, 0.93)  # the quantiles of strength that each anchor averages
+_MAX_PIXELS, _MIN_PIXELS = 12_000, 20
+_MAX_GAIN = 3.0
+# The tissue's colour depends on what tissue it is, so it also follows the nuclei, which vary less.
+_GAIN_FROM_NUCLEI, _HUE_FROM_NUCLEI = 0.26, 0.37
+_BLEND_RANGE = (0.18, 1.08)
+_MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.5, 0.06
+
+
+class GuidePixels(NamedTuple):
+    """N×3 uint8 pixels from well inside nuclei, and from tissue away from them. Both are thinned alike."""
+
+    nuclei: np.ndarray
+    tissue: np.ndarray
+
+    @classmethod
+    def of(cls, model_rgb: np.ndarray, is_nucleus: np.ndarray, glass: np.ndarray) -> "GuidePixels":
+        """From H×W×3 pixels on the network's grid, and H×W flags for those that the network takes for nuclei."""
+        mask = is_nucleus.view(np.uint8)
+        zones = cv2.erode(mask, NEIGHBOURS) > 0, cv2.dilate(mask, NEIGHBOURS) == 0
+        is_clear, smooth = clear_of_strokes(model_rgb, glass), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
+        step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
+        inside, between = (
+            smooth.take(np.flatnonzero(zone if is_clear is None else zone & is_clear)[::step], axis=0) for zone in zones
+        )
+        balanced = white_balanced(between, glass)
+        return cls(inside, between.compress(is_tissue(balanced) & ~may_be_ink(balanced), axis=0))
+
+
+def describe(parts: Sequence[GuidePixels], glass: np.ndarray) -> Description | None:
+    """The two anchors as densities, with how far the nuclear one can be trusted. None if there is no tissue."""
+    inside, between = (np.concatenate(pixels) for pixels in zip(*parts, strict=True))
+    if len(between) < _MIN_PIXELS:
+        return None
+    tissue = _anchor(between, glass, _TISSUE_BAND)
+    nuclei = _anchor(inside, glass, _NUCLEAR_BAND) if len(inside) >= _MIN_PIXELS else tissue
+    # Hematoxylin absorbs red and eosin hardly does. Nuclei that absorb no more of it are something else.
+    trust = min(
+        np.interp(len(inside), (_MIN_PIXELS, 5 * _MIN_PIXELS), (0, 1)),
+        np.interp(len(inside) / len(between), (0.0005, 0.003), (0, 1)),
+        np.interp(nuclei[0] - tissue[0], (0.01, 0.06), (0, 1)),
+    )
+    return {"nuclei": nuclei, "tissue": tissue, "glass": glass, "trust": np.array(trust)}
+
+
+def standard_description() -> Description:
+    glass = np.full(3, SCANNER_GLASS)
+    nuclei, tissue = to_density(np.array([STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB]), glass)
+    return {"nuclei": nuclei, "tissue": tissue, "glass": glass, "trust": np.array(1.0)}
+
+
+def estimated_description(macenko: Description, reinhard: Description) -> Description:
+    """The anchors of a stain whose pixels are not at hand, by a linear fit over 158 images from 17 sets."""
+    known = np.vstack([from_lab(reinhard["mean"][None]), macenko["stains"] * macenko["peaks"][:, None]])
+    nuclei, tissue = np.array([[0.38, 0.62, 0.28], [0.84, -0.06, 0.18]]) @ known
+    return {**standard_description(), "nuclei": nuclei, "tissue": np.maximum(tissue, 0.02)}
+
+
+def transfer(density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
+    """Move N×3 densities from the stain that `source` describes to the reference's."""
+    anchors = np.stack([source["tissue"], source["nuclei"]])
+    gains, shifts = (change.astype(np.float32) for change in _changes(anchors, source, reference))
+    planes = density.T
+    strength = np.maximum(planes.sum(axis=0), 0.05)
+    blend = _nuclearity(planes, strength, anchors.astype(np.float32)).clip(*_BLEND_RANGE)
+    shift = shifts[0, :, None] + blend * (shifts[1] - shifts[0])[:, None]
+    return (np.exp(gains[0] + blend * (gains[1] - gains[0])) * (planes + strength * shift)).T
+
+
+def _changes(anchors: np.ndarray, source: Description, reference: Description) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithm of the gain, and the shift in hue, at the tissue's anchor and at the nuclei's."""
+    # Tissue should get the reference's very colours though the glass keeps its own, unless that is far darker.
+    offset = to_density(reference["glass"], source["glass"]).clip(-0.1, 0.07)
+    targets = np.maximum(np.stack([reference["tissue"], reference["nuclei"]]) + offset, -0.02)
+    strengths, wanted = (np.maximum(pair.sum(axis=1, keepdims=True), 0.05) for pair in (anchors, targets))
+    gains = np.log(wanted / strengths)[:, 0].clip(-np.log(_MAX_GAIN), np.log(_MAX_GAIN))
+    shifts = targets / wanted - anchors / strengths
+
+    # Without nuclei, pink tissue moves half the way and gains no hematoxylin; any other colour stays.
+    caution = 0.5 * np.interp(anchors[0, 0] / strengths[0, 0], (0.2, 0.26), (1, 0))
+    lone_gain = caution * min(gains[0], 0.4)
+    lone_shift = caution * (shifts[0] - max(shifts[0, 0], 0) * np.array([1, -0.5, -0.5]))
+
+    gains[0] += _GAIN_FROM_NUCLEI * (gains[1] - gains[0])
+    shifts[0] += _HUE_FROM_NUCLEI * (shifts[1] - shifts[0])
+    trust = min(source["trust"], reference["trust"])
+    return lone_gain + trust * (gains - lone_gain), lone_shift + trust * (shifts - lone_shift)
+
+
+def _nuclearity(planes: np.ndarray, strength: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """0 at the tissue's anchor and 1 at the nuclei's, by strength and, as far as the anchors differ in it, by hue."""
+    tissue_strength, nuclear_strength = np.maximum(anchors.sum(axis=1), 0.05)
+    tissue_hue = anchors[0] / tissue_strength
+    apart = anchors[1] / nuclear_strength - tissue_hue
+    direction = _MAX_WEIGHT_OF_HUE * apart / (apart @ apart + _DISTINCT_HUES**2)
+    by_hue = (direction[:, None] * planes).sum(axis=0) / strength - direction @ tissue_hue
+    by_strength = (strength - tissue_strength) / max(nuclear_strength - tissue_strength, 0.5 * tissue_strength)
+    return by_hue + (1 - direction @ apart) * by_strength
+
+
+def _anchor(pixels: np.ndarray, glass: np.ndarray, band: tuple[float, float]) -> np.ndarray:
+    density = to_density(np.ascontiguousarray(pixels.T, np.float32), glass.astype(np.float32)[:, None])
+    first, last = (int(quantile * len(pixels)) for quantile in band)
+    chosen = np.argpartition(density.sum(axis=0), (first, last))[first : last + 1]
+    return density.take(chosen, axis=1).mean(axis=1, dtype=np.float64)
