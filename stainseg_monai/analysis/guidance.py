@@ -16,6 +16,7 @@ from stainseg_monai.stain.guided import GuidePixels
 from stainseg_monai.stain.methods import Description
 from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.survey import survey_cells
 
 _PATCH_CELLS, _PATCHES, _MIN_PATCHES = 6, 64, 8  # 64 patches of 48 µm are about half of one tile
 _PER_ROW = 8
@@ -57,7 +58,8 @@ def _guide_pixels(
     else:
         model_rgb = _mosaic(slide, sample, grid, patches)
     maps = detector.infer(detector.standardization(sample)(model_rgb))
-    return GuidePixels.of(model_rgb, maps[detector.spec.channels.index("nucleus")] > 0, sample.glass)
+    is_nucleus = maps[detector.spec.channels.index("nucleus")] > 0
+    return GuidePixels.of(model_rgb, is_nucleus, survey_cells(model_rgb, sample, pixel_size).kinds, sample.glass)
 
 
 def _mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int) -> np.ndarray:

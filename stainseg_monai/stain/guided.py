@@ -11,12 +11,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from stainseg_monai.stain.cells import NEIGHBOURS
+from stainseg_monai.core.geometry import CELL
+from stainseg_monai.stain.cells import NEIGHBOURS, cell_means
 from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, to_density
 from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.ink import may_be_ink
 from stainseg_monai.stain.methods import Description
-from stainseg_monai.stain.sampling import clear_of_strokes
+from stainseg_monai.stain.survey import BLUR, FOLD, GLASS, INK, TISSUE
 from stainseg_monai.stain.tissue import is_tissue
 
 GUIDED = "guided"
@@ -39,17 +40,27 @@ class GuidePixels(NamedTuple):
     tissue: np.ndarray
 
     @classmethod
-    def of(cls, model_rgb: np.ndarray, is_nucleus: np.ndarray, glass: np.ndarray) -> "GuidePixels":
-        """From H×W×3 pixels on the network's grid, and H×W flags for those that the network takes for nuclei."""
+    def of(cls, model_rgb: np.ndarray, is_nucleus: np.ndarray, kinds: np.ndarray, glass: np.ndarray) -> "GuidePixels":
+        """From H×W×3 pixels on the network's grid, H×W flags for the nuclei, and the survey's kind of each cell."""
         mask = is_nucleus.view(np.uint8)
         zones = cv2.erode(mask, NEIGHBOURS) > 0, cv2.dilate(mask, NEIGHBOURS) == 0
-        is_clear, smooth = clear_of_strokes(model_rgb, glass), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
+        is_clear, smooth = _clear_of_artefacts(model_rgb, kinds), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
         step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
         inside, between = (
             smooth.take(np.flatnonzero(zone if is_clear is None else zone & is_clear)[::step], axis=0) for zone in zones
         )
         balanced = white_balanced(between, glass)
         return cls(inside, between.compress(is_tissue(balanced) & ~may_be_ink(balanced), axis=0))
+
+
+def _clear_of_artefacts(model_rgb: np.ndarray, kinds: np.ndarray) -> np.ndarray | None:
+    """Flags for the pixels away from ink and folds, or None if all are. Blurred tissue still shows its stain."""
+    if not ((kinds != GLASS) & (kinds != TISSUE)).any():
+        return None
+    red, _, blue = cv2.split(cell_means(model_rgb, CELL))
+    may_be_violet_ink = (kinds == BLUR) & (blue > red + 20)
+    spoilt = cv2.dilate(((kinds == INK) | (kinds == FOLD) | may_be_violet_ink).view(np.uint8), NEIGHBOURS)
+    return cv2.resize(spoilt, model_rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0
 
 
 def describe(parts: Sequence[GuidePixels], glass: np.ndarray) -> Description | None:

@@ -52,7 +52,7 @@ def inked_cells(samples: np.ndarray) -> np.ndarray:
     is_film = has_ink_hue(samples) & is_smooth & (np.minimum(samples[..., 0], samples[..., 1]) < _FILM_LEVEL)
     share = np.maximum(cell_means(may_be_ink(samples)), cell_means(is_film) / _FILM_SHARE)
     # Three cells, or 24 µm, are wider than any nucleus. The last step takes in the stroke's rim.
-    solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS, borderValue=0)
+    solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS)
     return (cv2.dilate(solid, NEIGHBOURS) > 0) & (share > 0)
 
 

@@ -14,12 +14,17 @@ from stainseg_monai.stain.tissue import away_from_glass
 Transfer = Callable[[np.ndarray], np.ndarray]  # from N×3 optical densities to N×3
 
 
-def colour_map_of(transfer: Transfer, sample: ColourSample) -> ColourMap:
-    """The map that applies `transfer` to the colours of the stain in `sample`, and fades out towards all others."""
+def colour_map_of(transfer: Transfer, sample: ColourSample, strength: float = 1.0) -> ColourMap:
+    """The map that applies `transfer` to the colours of the stain in `sample`, and fades out towards all others.
+
+    With a `strength` below 1, colours move only that share of the way.
+    """
     colours, glass = _planar_lattice(), sample.glass.astype(np.float32)[:, None]
     density = to_density(colours, glass)
-    weight = away_from_glass(density.max(axis=0)) * _likeness_to_stain(density, sample)
+    weight = strength * away_from_glass(density.max(axis=0)) * _likeness_to_stain(density, sample)
     changed = np.flatnonzero(weight > 0)
+    if not len(changed):
+        return ColourMap(lattice())
     before = colours.take(changed, axis=1)
     moved = transfer(density.take(changed, axis=1).T).T.astype(np.float32, order="C")
     after = before + weight.take(changed) * (from_density(moved, glass).clip(0, 255) - before)

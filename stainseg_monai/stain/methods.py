@@ -13,7 +13,7 @@ Description = dict[str, np.ndarray]
 
 _MAX_GAIN = 2.5
 _MAX_LAB_GAIN = (_MAX_GAIN, 1.2, 1.2)  # stretching hues further turns the nuclei of red slides green
-_FAINT_PEAKS = (0.25, 0.5)  # a stain whose strongest pixels stay below these densities may not be there to amplify
+_ABSENT = 0.12  # a stain whose strongest pixels stay below this density is not there to amplify
 
 
 class Method(Protocol):
@@ -39,7 +39,7 @@ class Unmixing:
 
     def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
         gain = _gain(source["peaks"], reference["peaks"])
-        gain = np.minimum(gain, np.interp(source["peaks"], _FAINT_PEAKS, (1, _MAX_GAIN)))
+        gain = np.where(source["peaks"] < _ABSENT, np.minimum(gain, 1), gain)
         # What neither stain explains is carried over: dropping it would move an image that is its own reference.
         unmix, mix = np.linalg.inv(stain_basis(source["stains"])), stain_basis(reference["stains"])
         return density @ (unmix * np.append(gain, 1) @ mix)

@@ -10,7 +10,7 @@ import numpy as np
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.density import stain_basis
+from stainseg_monai.stain.density import stain_basis, to_density
 from stainseg_monai.stain.guided import estimated_description, standard_description
 from stainseg_monai.stain.mapping import colour_map_of
 from stainseg_monai.stain.methods import METHODS, Description
@@ -72,7 +72,8 @@ class Reference:
         if sample.is_blank:
             return None
         source, reference = sample.described(method), self.descriptions[method]
-        return colour_map_of(partial(METHODS[method].transfer, source=source, reference=reference), sample)
+        transfer = partial(METHODS[method].transfer, source=source, reference=reference)
+        return colour_map_of(transfer, sample, _evidence_of_nuclei(sample))
 
     @cached_property
     def guided_description(self) -> Description:
@@ -85,3 +86,9 @@ class Reference:
     def hematoxylin_weights(self) -> np.ndarray:
         """The amount of hematoxylin in a pixel of this stain is its density times these."""
         return np.linalg.inv(stain_basis(self.descriptions["macenko"]["stains"]))[:, 0]
+
+
+def _evidence_of_nuclei(sample: ColourSample) -> float:
+    """From 0 to 1. Where no pixels absorb much more red than the rest, a classical fit would invent hematoxylin."""
+    red = np.sort(sample.stained[:, 0], kind="stable")
+    return float(np.interp(to_density(red[len(red) // 200], red[len(red) // 2] + 0.0), (0.1, 0.2), (0, 1)))

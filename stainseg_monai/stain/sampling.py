@@ -156,14 +156,8 @@ def _chosen(total: int, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(total, size=count))
 
 
-def clear_of_strokes(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray | None:
-    """Flags for the pixels that are well away from strokes of ink, or None if all are."""
-    inked = beside_strokes(white_balanced(rgb[::_INK_STEP, ::_INK_STEP], glass))
-    if inked is None:
-        return None
-    return cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0
-
-
 def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray, count: int) -> np.ndarray:
-    is_clear = clear_of_strokes(rgb, glass)
-    return thinned(rgb if is_clear is None else rgb[is_clear], count)
+    inked = beside_strokes(white_balanced(rgb[::_INK_STEP, ::_INK_STEP], glass))
+    if inked is not None:
+        rgb = rgb[cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0]
+    return thinned(rgb, count)
