@@ -1,181 +1,163 @@
 """Analyse several inputs, skipping those that are finished and going on past those that fail."""
 
-import errno
 import logging
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+import pickle
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS, as_dicom_source
-from stainseg_monai.analysis.outputs.jobs import Job, is_finished, plan_jobs, read_summary
-from stainseg_monai.analysis.outputs.writing import parse_outputs, reserved_results, write_results
-from stainseg_monai.analysis.tiling import map_in_order
-from stainseg_monai.cohort.table import has_cohort, write_cohort
+from stainseg_monai.analysis.outputs.choices import parse_outputs
+from stainseg_monai.analysis.outputs.destinations import Destination, choose_destinations
+from stainseg_monai.analysis.outputs.identity import Identity
+from stainseg_monai.analysis.outputs.locations import remember_location
+from stainseg_monai.analysis.outputs.writing import guard_of_run
+from stainseg_monai.cohort.files import CohortFiles
+from stainseg_monai.cohort.isolation import ChildProcess, Crash, InProcess
+from stainseg_monai.cohort.progress import Progress
+from stainseg_monai.cohort.work import Outcome, Work, is_small
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import PixelSize
-from stainseg_monai.io.annotations.regions import read_region
 from stainseg_monai.io.listing import list_images
-from stainseg_monai.io.manifest import is_manifest
-from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.vendor import check_opens_safely
+from stainseg_monai.io.sources import Source, check_shared_mpp
 
 logger = logging.getLogger(__name__)
 
-_SMALL_PIXELS = 2048**2
-_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+Input = str | Path | Source | Mapping[str, Any]
 
 
 def list_items(inputs: str | Path | Iterable[str | Path]) -> list[dict[str, Any]]:
-    """Files, folders and manifests as the items of a MONAI dataset."""
-    paths = list(map(Path, [inputs] if isinstance(inputs, str | Path) else inputs))
-    in_cohort = any(path.is_dir() or is_manifest(path) for path in paths)
-    return [
-        {
-            "image": str(entry.image),
-            "mpp": entry.mpp,
-            "region": entry.region and str(entry.region),
-            "in_cohort": in_cohort,
-        }
-        for entry in list_images(paths)
-    ]
-
-
-class Outcome(NamedTuple):
-    """Of one job: its folder, or why it has none."""
-
-    folder: Path | None = None
-    was_skipped: bool = False
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class Work:
-    """What is done with each job, here or on a cluster's worker."""
-
-    analyzer: Analyzer
-    output_dir: Path
-    outputs: list[str]
-
-    def __call__(self, job: Job, progress: bool = False) -> Outcome:
-        """Raises only what would fail every later job too."""
-        try:
-            with reserved_results(job, self.output_dir) as folder:
-                if not (skip := is_finished(folder, job.fingerprint(self.analyzer, self.outputs))):
-                    write_results(self.analyzer, job, folder, self.outputs, progress)
-            return Outcome(folder, skip)
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
-                raise StainsegError(
-                    f"{self.output_dir}: {error.strerror}; finished results are kept, so free some space and repeat "
-                    "the command"
-                ) from error
-            return _failure(job, error)
-
-
-def _failure(job: Job, error: Exception) -> Outcome:
-    logger.debug("%s failed", job.image, exc_info=error)
-    cause = " ".join(f"{type(error).__name__}: {error}".split())
-    return Outcome(error=str(error) if isinstance(error, StainsegError) else f"{job.image}: failed ({cause})")
+    """The images of files, folders and manifests, as the items of a MONAI dataset."""
+    return [source.as_item() for source in list_images(inputs)]
 
 
 class Batch:
-    """What `stainseg run` and a bundle's `evaluator` both run. An item's own `mpp` or `region` wins.
+    """What `stainseg run` and a bundle's `evaluator` both run: each input into a folder, and the cohort's files.
 
-    With the address of a Dask `scheduler`, its workers do the work.
+    Args:
+        analyzer: its options also give the pixel size, outputs, region and scheduler. A manifest's row wins over them.
+        items: paths of images, folders and manifests; or sources; or the items of `list_items`.
+        output_dir: the folder in which each input gets a folder of results.
+        changes: options to use in place of the analyzer's `mpp`, `default_mpp`, `outputs`, `region` and `scheduler`.
     """
 
     def __init__(
         self,
         analyzer: Analyzer,
-        items: Sequence[dict[str, Any]],
+        items: str | Path | Iterable[Input],
         output_dir: str | Path,
-        mpp: float | None = None,
-        outputs: str | Iterable[str] | None = None,
-        region: str | Path | None = None,
-        scheduler: str | None = None,
+        *older: Any,
+        **changes: Any,
     ) -> None:
-        self._work, self._scheduler = Work(analyzer, Path(output_dir), parse_outputs(outputs)), scheduler
-        common_mpp = None if mpp is None else PixelSize.stated(mpp).x
-        regions = [item.get("region") or region for item in items]
-        self.jobs = plan_jobs(
-            Job(Path(item["image"]), item.get("mpp") or common_mpp, None if own is None else Path(own))
-            for item, own in zip(items, regions, strict=True)
+        changes |= dict(zip(("mpp", "outputs", "region", "scheduler"), older, strict=False))
+        options = replace(analyzer.options, **{name: value for name, value in changes.items() if value is not None})
+        self._analyzer, self._output_dir, self._options = analyzer, Path(output_dir), options
+        self._outputs = parse_outputs(options.outputs)
+        listed = _as_sources([items] if isinstance(items, str | Path) else list(items), self._output_dir)
+        self.sources = _without_repeats(
+            source.with_options(options.mpp, options.default_mpp, options.region) for source in listed
         )
-        self._is_cohort = len(self.jobs) > 1 or any(item.get("in_cohort") for item in items)
 
     def run(self) -> list[Path]:
-        """The result folders. If any input failed, raises once the others are done."""
-        output_dir = self._work.output_dir
-        if not self.jobs:
+        """Returns the result folders. If any input failed, raises `StainsegError` once the others are done."""
+        if not self.sources:
             raise StainsegError("no input given; name an image, a slide, a folder or a manifest")
-        if output_dir.is_file():
-            raise StainsegError(f"{output_dir}: is a file; name a folder for the output")
-        if not self._scheduler:
-            _ = self._work.analyzer.settings  # a wrong device or damaged weights are no input's fault
-        outcomes = {}
-        with closing(self._outcomes()) as stream:
-            for job, outcome in stream:
-                outcomes[job] = outcome
-                self._announce(job, outcome, len(outcomes))
-        errors = {job: outcome.error for job, outcome in outcomes.items() if outcome.error}
-        if self._is_cohort or has_cohort(output_dir):
-            records = {job.source_id: _record(job, errors.get(job)) for job in self.jobs}
-            logger.info("The cohort's page: %s", write_cohort(output_dir, records))
-        if errors and len(self.jobs) == 1:
-            raise StainsegError(errors[self.jobs[0]])
-        if errors:
-            names = ", ".join(job.image.name for job in list(errors)[:5]) + ", …" * (len(errors) > 5)
-            raise StainsegError(f"{len(errors)} of {len(self.jobs)} inputs failed, as named above: {names}")
-        return [folder for job in self.jobs if (folder := outcomes[job].folder)]
+        if self._output_dir.is_file():
+            raise StainsegError(f"{self._output_dir}: is a file; name a folder for the output")
+        guard = guard_of_run(self._analyzer, self.sources)
+        is_cohort = len(self.sources) > 1 or self.sources[0].listed_in is not None
+        files = CohortFiles(self._output_dir, guard)
+        work = Work(self._analyzer, self._outputs, guard, files.page.name if is_cohort or files.exist else None)
+        with closing(self._executor(work)) as executor:
+            inputs = self._identify(executor)
+            identities = {source: each for source, each in inputs.items() if isinstance(each, Identity)}
+            check_shared_mpp([(source, identity.recorded_size) for source, identity in identities.items()])
+            destinations = choose_destinations(identities, self._output_dir)
+            progress = Progress(list(inputs), files, is_cohort)
+            for source, outcome in inputs.items():
+                if isinstance(outcome, Outcome):
+                    progress.record(source, outcome)
+            self._analyse(executor, work, destinations, progress)
+        return [self._output_dir / folder for folder in progress.folders_or_raise()]
 
-    def _outcomes(self) -> Generator[tuple[Job, Outcome], None, None]:
-        # Every file is opened first, so that its fault shows now and not hours in.
-        pixels = {}
-        for job in self.jobs:
-            try:
-                pixels[job] = self._checked_size(job)
-            except Exception as error:
-                yield job, _failure(job, error)
-        if self._scheduler:
+    def _executor(self, work: Work) -> InProcess:
+        """A single input stays in this process, since its crash would cost no other."""
+        if len(self.sources) > 1:
+            with suppress(pickle.PicklingError, AttributeError, TypeError):  # a detector that a config has built
+                return ChildProcess(work)
+        for source in self.sources if len(self.sources) == 1 else ():
+            check_opens_safely(source.image)
+        return InProcess(work)
+
+    def _identify(self, executor: InProcess) -> dict[Source, Identity | Outcome]:
+        """Every file is opened first, so that its fault shows now and not hours later."""
+        inputs: dict[Source, Identity | Outcome] = {}
+        results = executor.map(Work.identify, self.sources, self._analyzer.workers)
+        for source, result in zip(self.sources, results, strict=True):
+            inputs |= result if isinstance(result, dict) else {source: _as_outcome(source, result)}
+        return inputs
+
+    def _analyse(self, executor: InProcess, work: Work, destinations: list[Destination], progress: Progress) -> None:
+        for destination in destinations:
+            remember_location(destination.source.image, destination.identity.content)
+        waiting = progress.record_finished(work, destinations, was_skipped=True)
+        if waiting and not self._options.scheduler and (crash := list(executor.map(Work.compile, [None]))[0]):  # noqa: RUF015
+            raise StainsegError(f"loading the model crashed the process ({crash}); check the installation and device")
+        try:
+            if waiting:
+                progress.save()
+            with closing(self._outcomes(executor, work, waiting)) as outcomes:
+                for destination, outcome in outcomes:
+                    progress.record(destination.source, outcome)
+        except BaseException:
+            executor.close()
+            with suppress(OSError):  # such as a full disk, of which the first error tells
+                progress.record_finished(work, waiting, was_skipped=False)
+                progress.save()
+            raise
+        progress.save(is_final=True)
+
+    def _outcomes(
+        self, executor: InProcess, work: Work, destinations: list[Destination]
+    ) -> Generator[tuple[Destination, Outcome], None, None]:
+        if self._options.scheduler:
             from stainseg_monai.cohort.cluster import run_on_cluster
 
-            yield from run_on_cluster(self._scheduler, self._work, list(pixels))
+            executor.close()
+            yield from run_on_cluster(self._options.scheduler, work, destinations)
             return
-        # A slide's tiles keep all cores busy. Small images have but one, so several run at once.
-        for are_small, jobs in groupby(pixels, key=lambda job: pixels[job] <= _SMALL_PIXELS):
-            if are_small:
-                yield from map_in_order(lambda job: (job, self._work(job)), jobs, self._work.analyzer.workers)
-            else:
-                yield from ((job, self._work(job, progress=True)) for job in jobs)
-
-    def _checked_size(self, job: Job) -> int:
-        check_opens_safely(job.image)
-        with open_slide(job.image) as slide:
-            if job.mpp is None:
-                slide.pixel_size()
-            if job.region:
-                read_region(job.region, slide)
-            if DICOM_SINKS.keys() & self._work.outputs:
-                as_dicom_source(slide)
-            return slide.bounds.area
-
-    def _announce(self, job: Job, outcome: Outcome, count: int) -> None:
-        place = f"[{count}/{len(self.jobs)}] " if len(self.jobs) > 1 else ""
-        if outcome.folder:
-            nuclei, already = read_summary(outcome.folder).get("nuclei"), "already " * outcome.was_skipped
-            logger.info("%s%s: %s nuclei, %sin %s", place, job.image.name, nuclei, already, outcome.folder)
-        elif place:
-            logger.error("%s%s", place, outcome.error)
+        # A slide's tiles keep all processor cores busy. A small image has few tiles, so several run at once.
+        for are_small, group in groupby(destinations, key=is_small):
+            share = list(group)
+            with closing(executor.map(Work.analyse, share, work.analyzer.workers if are_small else 1)) as results:
+                for destination, result in zip(share, results, strict=True):
+                    if isinstance(result, Crash):
+                        with destination.reserved():  # which removes the partial files
+                            pass
+                    yield destination, _as_outcome(destination.source, result)
 
 
-def _record(job: Job, error: str | None) -> dict[str, str] | None:
-    """Results carry file names, but not the folders above them, which may be named after patients."""
-    if error is None:
-        return None
-    for path in filter(None, (job.image, job.region)):
-        error = error.replace(str(path.absolute()), path.name).replace(str(path), path.name)
-    return {"input": job.image.name, "region": job.region.name if job.region else "", "error": error}
+def _as_outcome(source: Source, result: Outcome | Crash) -> Outcome:
+    if isinstance(result, Outcome):
+        return result
+    remedy = "it may be malformed, or too large for the memory; export it again from the scanner"
+    return Outcome(error=f"{source.image}: reading it crashed the process ({result}); {remedy}")
+
+
+def _as_sources(items: list[Input], output_dir: Path) -> list[Source]:
+    paths = [item for item in items if isinstance(item, str | Path)]
+    others = (item for item in items if not isinstance(item, str | Path))
+    sources = [item if isinstance(item, Source) else Source.from_item(item) for item in others]
+    return [*list_images(paths, leave_out=output_dir), *sources]
+
+
+def _without_repeats(sources: Iterable[Source]) -> list[Source]:
+    unique: dict[tuple, Source] = {}
+    for source in sources:
+        key = source.image.resolve(), source.scene, source.mpp, source.region and source.region.resolve()
+        if (first := unique.setdefault(key, source)).columns != source.columns and source.columns:
+            logger.warning("%s: is listed twice with different columns; it counts once, by the first", first.image)
+    return list(unique.values())

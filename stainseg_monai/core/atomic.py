@@ -116,7 +116,7 @@ def whole_folder(path: Path, replaces: Collection[str] | Callable[[Path], Collec
                     _flush(file)
             if path.exists():
                 names = replaces(scratch) if callable(replaces) else replaces
-                _companion(path, "outdated").write_text(json.dumps(sorted(names)))
+                _companion(path, "outdated").write_text(json.dumps({"folder": path.name, "files": sorted(names)}))
                 shutil.copymode(path, scratch)
                 path.rename(_companion(path, "replaced"))
             scratch.rename(path)
@@ -124,12 +124,26 @@ def whole_folder(path: Path, replaces: Collection[str] | Callable[[Path], Collec
             _settle(path)
 
 
+def restore_folders(parent: Path) -> None:
+    """Finish or undo every replacement in `parent` that was killed, so that no folder stays hidden."""
+    for journal in parent.glob(".outdated-*"):
+        if name := _read_journal(journal).get("folder"):
+            with reserved_folder(parent / name):
+                pass
+
+
+def _read_journal(journal: Path) -> dict:
+    with suppress(OSError, ValueError):
+        return json.loads(journal.read_bytes())
+    return {}
+
+
 def _settle(path: Path) -> None:
     earlier, journal = _companion(path, "replaced"), _companion(path, "outdated")
     if earlier.exists() and not path.exists():
         earlier.rename(path)
     elif earlier.exists():
-        outdated = json.loads(journal.read_text() or "[]") if journal.exists() else []
+        outdated = _read_journal(journal).get("files", [])
         for entry in earlier.iterdir():
             if entry.name not in outdated:
                 place = path / entry.name

@@ -54,6 +54,12 @@ class Guard:
         self._is_legacy = is_legacy
         self._records: dict[Path, _Record] = {}
 
+    def recognizing(self, is_legacy: Callable[[Path], bool]) -> "Guard":
+        """A guard of the same inputs, with another `is_legacy`."""
+        twin = Guard(is_legacy=is_legacy)
+        twin._inputs = self._inputs
+        return twin
+
     def is_input(self, path: Path) -> bool:
         """Whether it is an input or lies in one, under any spelling of its path."""
         return path.exists() and any(_identity(each) in self._inputs for each in (path, *path.resolve().parents))
@@ -72,9 +78,13 @@ class Guard:
     def check(self, *paths: Path) -> None:
         """Raise unless all may be written. Call it before long work, so that a refusal comes at once."""
         for path in paths:
+            self.refuse_input(path)
             if not self.may_write(path):
-                cause = "is an input of this command" if self.is_input(path) else "was not written by stainseg"
-                raise StainsegError(f"{path}: {cause}, so it is not replaced; name another output, or move it away")
+                raise _refusal(path, "was not written by stainseg")
+
+    def refuse_input(self, path: Path) -> None:
+        if self.is_input(path):
+            raise _refusal(path, "is an input of this command")
 
     @contextmanager
     def replacing(self, path: Path) -> Iterator[Path]:
@@ -138,6 +148,10 @@ def opens_with(*openings: bytes) -> Callable[[Path], bool]:
             return file.read(1024).removeprefix(b"\xef\xbb\xbf").startswith(openings)
 
     return matches
+
+
+def _refusal(path: Path, cause: str) -> StainsegError:
+    return StainsegError(f"{path}: {cause}, so it is not replaced; name another output, or move it away")
 
 
 def _identity(path: Path) -> tuple[int, int] | Path | None:

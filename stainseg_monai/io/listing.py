@@ -3,6 +3,7 @@
 import logging
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.annotations.labels import LABEL_SUFFIXES
+from stainseg_monai.io.annotations.pairing import bare_name, is_label_beside_image, pair_labels
 from stainseg_monai.io.dicom.detection import is_dicom, series_uid
 from stainseg_monai.io.manifest import is_manifest, read_manifest
 from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, is_slide_folder, looks_like_image, scene_names
@@ -45,6 +46,20 @@ def by_stem(files: Iterable[Path]) -> dict[str, Path]:
     return found
 
 
+def distinct_names(images: Iterable[Path]) -> dict[Path, str]:
+    """Each file's name, after only as many folders as tell it from the others, since folders may name patients."""
+    namesakes: dict[str, dict[Path, tuple[str, ...]]] = defaultdict(dict)
+    for image in images:
+        namesakes[image.name][image] = Path(os.path.normpath(image.absolute())).parts
+    names = {}
+    for paths in namesakes.values():
+        depth, distinct = 1, set(paths.values())
+        while len({parts[-depth:] for parts in distinct}) < len(distinct):
+            depth += 1
+        names |= {image: Path(*parts[-depth:]).as_posix() for image, parts in paths.items()}
+    return names
+
+
 def list_images(
     paths: Paths,
     mpp: float | None = None,
@@ -75,18 +90,10 @@ def list_images(
 
 
 def list_labelled(path: str | Path, mpp: float | None = None, default_mpp: float | None = None) -> list[Source]:
-    """The rows of a manifest or of a folder's `index.csv`, or else the pairs in its `images/` and `labels/`."""
+    """The rows of a manifest or of a folder's `index.csv`, or else its `images/` with the labels of the same names."""
     path = Path(path)
     manifest = path / "index.csv" if path.is_dir() else path
-    if is_manifest(manifest):
-        sources = read_manifest(manifest)
-    elif (path / "images").is_dir() and (path / "labels").is_dir():
-        labels = by_stem(files_in(path / "labels", LABEL_SUFFIXES))
-        sources = [
-            replace(source, label=labels.get(file_stem(source.image))) for source in list_images(path / "images")
-        ]
-    else:
-        raise StainsegError(f"{path}: no labelled data; give a folder with images/ and labels/, or a CSV manifest")
+    sources = read_manifest(manifest) if is_manifest(manifest) else _paired(path)
     for source in sources:
         if not (source.label or source.types or source.points):
             raise StainsegError(f"{source.image}: has no label; add one of the same name, or leave the image out")
@@ -98,6 +105,23 @@ def each_scene(sources: Iterable[Source]) -> Iterator[Source]:
     for source in sources:
         count = len(scene_names(source.image)) if source.scene is None else 1
         yield from (replace(source, scene=scene) for scene in range(count)) if count > 1 else [source]
+
+
+def _paired(folder: Path) -> list[Source]:
+    """Labels lie in `labels/`, `types/` or `points/`, or beside their images under names such as `NAME_masks.png`."""
+    images = folder / "images" if (folder / "images").is_dir() else folder
+    kinds = {"label": folder / "labels", "types": folder / "types", "points": folder / "points"}
+    folders = {kind: place for kind, place in kinds.items() if place.is_dir() and images != folder}
+    files = files_in(images) if images.is_dir() else []
+    names = set(map(bare_name, files))
+    masks = set() if "label" in folders else {file for file in files if is_label_beside_image(file, names)}
+    if masks:
+        folders["label"] = images
+    if not folders:
+        raise StainsegError(f"{folder}: no labelled data; give a folder with images/ and labels/, or a CSV manifest")
+    sources = [source for source in list_images(images) if source.image not in masks]
+    pairs = {kind: pair_labels([source.image for source in sources], place) for kind, place in folders.items()}
+    return [replace(source, **{kind: found.get(source.image) for kind, found in pairs.items()}) for source in sources]
 
 
 def _with_options(sources: list[Source], mpp: float | None, default_mpp: float | None) -> list[Source]:

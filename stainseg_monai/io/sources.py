@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.io.content import content_id
 from stainseg_monai.io.slides.opening import files_of_slide, open_slide
 from stainseg_monai.io.slides.slide import Slide
+
+_ITEM_KEYS = ("image", "mpp", "region", "scene", "columns", "listed_in")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,15 @@ class Source:
         return self.patient
 
     @property
+    def scene_name(self) -> str:
+        return "" if self.scene is None else f"scene{self.scene + 1}"
+
+    @property
+    def name(self) -> str:
+        """The file's name and any scene, for messages."""
+        return f"{self.image.name} {self.scene_name}".rstrip()
+
+    @property
     def files(self) -> list[Path]:
         """All that a command reads for it, and so must not replace."""
         manifest = self.listed_in if self.listed_in and self.listed_in.is_file() else None
@@ -65,6 +78,22 @@ class Source:
             if self.image.is_relative_to(folder) and ".." not in self.image.relative_to(folder).parts:
                 return self.image.relative_to(folder)
         return Path(self.image.name)
+
+    def as_item(self) -> dict[str, Any]:
+        """As the item of a MONAI dataset. It has no None and no `Path`, so that a `DataLoader` can collate it."""
+        given = {name: value for name in _ITEM_KEYS if (value := getattr(self, name)) is not None}
+        return {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
+
+    @classmethod
+    def from_item(cls, item: Mapping[str, Any]) -> "Source":
+        """The reverse of `as_item`. Only `image` is required."""
+        given = {name: item[name] for name in _ITEM_KEYS if item.get(name) not in (None, "")}
+        return cls(**given | {name: Path(given[name]) for name in ("image", "region", "listed_in") if name in given})
+
+    def content_id(self) -> str:
+        """A quick digest of the image's files, which depends on neither their folder nor their names."""
+        with self.open() as slide:
+            return content_id(self.image, slide.bounds.area)
 
     def open(self) -> Slide:
         return open_slide(self.image, self.scene or 0)

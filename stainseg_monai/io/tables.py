@@ -13,6 +13,7 @@ from stainseg_monai.core.errors import StainsegError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 MAX_TABLE_BYTES = 100_000_000
+_HARMLESS = re.compile(r"[+-]+|[+-]\d*[.,]?\d+([eE][+-]?\d+)?")
 
 
 def plain_heading(heading: str) -> str:
@@ -62,8 +63,9 @@ def _text(path: Path) -> str:
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    """A spreadsheet would run text that starts like a formula. A number, or a grade such as `++`, is none."""
+    is_formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not _HARMLESS.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def table_bytes(header: Sequence[str], rows: Iterable[Sequence[object]], for_excel: bool = False) -> bytes:

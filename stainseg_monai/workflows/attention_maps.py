@@ -1,37 +1,51 @@
-"""`stainseg attention`: a network's attention, drawn over a tile."""
+"""`stainseg attention`: a network's attention, drawn over tiles."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from PIL import Image
 
-from stainseg_monai.core.atomic import whole_file
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.listing import file_stem
+from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.core.ownership import Guard, opens_with
+from stainseg_monai.io.listing import by_stem, file_stem
+from stainseg_monai.io.sources import Source, files_of
 from stainseg_monai.networks.attention import attention_maps
 from stainseg_monai.networks.loading import load_network
-from stainseg_monai.transforms import LoadTiled, ToModelGridd
+from stainseg_monai.transforms.layout import to_channels
 
 _MAX_MODEL_PIXELS = 2048**2
 
 
-def draw_attention(path: Path, output_dir: Path, model: str, mpp: float | None) -> list[Path]:
-    """One PNG a layer, each stretched over its own range."""
-    bundle, tile = Bundle.find(model), LoadTiled(mpp)({"image": path})
-    rgb, model_mpp = tile["image"], bundle.settings["mpp"]
-    if rgb[..., 0].size * tile["pixel_size"].area > _MAX_MODEL_PIXELS * model_mpp**2:
-        raise StainsegError(f"{path}: heat maps are for tiles of up to about 1 mm²; crop it")
-    item = ToModelGridd(model_mpp)(tile)
-    if not (maps := attention_maps(load_network(bundle), item["image"])):
-        raise StainsegError(f"{model}: this network has no attention; use --model teacher or student")
-    files = []
-    for name, coarse in maps.items():
-        plane = item["placement"]["grid"].to_image(cv2.resize(coarse.numpy(), item["image"].shape[:0:-1]))
-        levels = cv2.normalize(plane[: rgb.shape[0], : rgb.shape[1]], None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-        heat = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)[..., ::-1])
-        files.append(output_dir / f"{file_stem(path)}_{name}.png")
-        with whole_file(files[-1]) as scratch:
-            Image.fromarray(cv2.addWeighted(rgb, 0.5, heat, 0.5, 0)).save(scratch)
-    return files
+def draw_attention(sources: Sequence[Source], output_dir: Path, model: str) -> Iterator[Path]:
+    """Write a heat map for each tile and layer, each stretched over its own range, and yield their paths."""
+    by_stem(source.image for source in sources)  # refuses two tiles whose pictures would share a name
+    bundle = Bundle.find(model)
+    network, model_mpp = load_network(bundle), bundle.spec.mpp
+    guard = Guard(files_of(sources), is_legacy=opens_with(b"\x89PNG"))  # 0.2.0's pictures have no mark but their names
+    for source in sources:
+        rgb, pixel_size = _read_tile(source, model_mpp)
+        grid = ModelGrid.over(pixel_size, model_mpp)
+        image = torch.from_numpy(to_channels(grid.to_model(rgb)))
+        if not (maps := attention_maps(network, image)):
+            raise StainsegError(f"{model}: this network has no attention; use --model teacher or student")
+        for name, coarse in maps.items():
+            plane = grid.to_image(cv2.resize(coarse.numpy(), image.shape[:0:-1]))
+            levels = cv2.normalize(plane[: rgb.shape[0], : rgb.shape[1]], None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+            heat = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)[..., ::-1])
+            with guard.replacing(file := output_dir / f"{file_stem(source.image)}_{name}.png") as scratch:
+                Image.fromarray(cv2.addWeighted(rgb, 0.5, heat, 0.5, 0)).save(scratch)
+            yield file
+
+
+def _read_tile(source: Source, model_mpp: float) -> tuple[np.ndarray, PixelSize]:
+    with source.open() as slide:
+        pixel_size = source.pixel_size(slide)
+        if slide.bounds.area * pixel_size.area > _MAX_MODEL_PIXELS * model_mpp**2:
+            raise StainsegError(f"{source.image}: heat maps are for tiles of up to about 1 mm²; crop it")
+        return slide.read(slide.bounds), pixel_size

@@ -7,10 +7,11 @@ import numpy as np
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.normalized_patches import normalized_patches
-from stainseg_monai.core.atomic import write_bytes
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.ownership import Guard, opens_with
 from stainseg_monai.io.listing import list_images
+from stainseg_monai.io.sources import files_of
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.stain.baking import fit_colour_map
 from stainseg_monai.workflows.evaluation import mean_scores
@@ -20,7 +21,11 @@ _HELD_BACK = 4  # one column in so many
 
 
 def bake_generator(
-    generator: str | Path, source: str | Path | Iterable[str | Path], cube: Path, mpp: float | None = None
+    generator: str | Path,
+    source: str | Path | Iterable[str | Path],
+    cube: Path,
+    mpp: float | None = None,
+    default_mpp: float | None = None,
 ) -> dict[str, dict[str, float]]:
     """Fit on `source`, images in the stain that the map is for, and save the map.
 
@@ -28,10 +33,12 @@ def bake_generator(
     """
     if cube.suffix.lower() != ".cube":
         raise StainsegError(f"{cube}: a colour map's name must end in .cube, or --normalizer will not know it")
-    entries = list_images(source)
-    entries = entries[:: -(-len(entries) // _PATCHES)]
-    analyzer, count = Analyzer(normalizer=Bundle.find(generator)), -(-_PATCHES // len(entries))
-    pairs = [pair for entry in entries for pair in normalized_patches(analyzer, entry, mpp, _MICRONS, count)]
+    sources = list_images(source, mpp, default_mpp)
+    guard = Guard(files_of(sources), is_legacy=opens_with(b'TITLE "stainseg colour map"'))
+    guard.check(cube)
+    sources = sources[:: -(-len(sources) // _PATCHES)]
+    analyzer, count = Analyzer(normalizer=Bundle.find(generator)), -(-_PATCHES // len(sources))
+    pairs = [pair for each in sources for pair in normalized_patches(analyzer, each, None, _MICRONS, count)]
     if not (pairs := [pair for pair in pairs if min(pair.before.shape[:2]) >= 8 * _HELD_BACK]):
         raise StainsegError(f"{source}: no tissue was found; name H&E tiles or slides in the stain to be changed")
 
@@ -42,7 +49,7 @@ def bake_generator(
         colours = np.concatenate([before[:, cut:], after[:, cut:]], axis=2).reshape(-1, 6)
         fitted.append(random.choice(colours, _PIXELS // len(pairs)))
     colour_map = fit_colour_map(*np.hsplit(np.concatenate(fitted), 2))
-    write_bytes(cube, colour_map.to_cube())
+    guard.write(cube, colour_map.to_cube())
     return {
         "colour map": mean_scores(colour_scores(colour_map(before), after) for before, after in held_back),
         "unchanged": mean_scores(colour_scores(before, after) for before, after in held_back),

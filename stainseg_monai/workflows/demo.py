@@ -1,4 +1,4 @@
-"""The main job on a slide made up on the spot."""
+"""`stainseg demo`: analyse a synthetic slide that is generated on the spot."""
 
 from contextlib import closing
 from pathlib import Path
@@ -7,9 +7,10 @@ import numpy as np
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.outputs.report import ReportSink
+from stainseg_monai.analysis.outputs.summaries import SUMMARY
 from stainseg_monai.cohort.batch import Batch
-from stainseg_monai.core.atomic import whole_file
 from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.ownership import Guard
 from stainseg_monai.io.pyramid import PyramidWriter
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
@@ -18,13 +19,14 @@ _OFF_COLOUR_STAINS = np.array([[0.70, 0.66, 0.27], [0.12, 0.85, 0.52]])
 
 
 def run_demo(output_dir: Path) -> Path:
-    """Returns the report's path."""
+    """Write the slide and its results into `output_dir`, and return the report's path."""
     rgb, _ = synthetic_tissue(1536, 2304, _MPP, seed=3, glass=0.3, stains=_OFF_COLOUR_STAINS)
     slide, bounds = output_dir / "synthetic_slide.ome.tif", Box(0, 0, rgb.shape[1], rgb.shape[0])
+    guard = Guard(is_legacy=lambda _: (output_dir / "synthetic_slide" / SUMMARY).is_file())
     with (
-        whole_file(slide) as scratch,
+        guard.replacing(slide) as scratch,
         closing(PyramidWriter(scratch, bounds, PixelSize(_MPP, _MPP), colour=True, lossy=True)) as writer,
     ):
         writer.write(bounds, rgb)
         writer.finish()
-    return Batch(Analyzer(), [{"image": slide}], output_dir).run()[0] / ReportSink.file_name
+    return Batch(Analyzer(), [slide], output_dir).run()[0] / ReportSink.file_name

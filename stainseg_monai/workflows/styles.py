@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from tqdm import tqdm
 
-from stainseg_monai.core.atomic import whole_file, write_bytes
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.listing import list_images
-from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.core.ownership import Guard, opens_with
+from stainseg_monai.io.listing import distinct_names, each_scene, list_images
 from stainseg_monai.io.slides.slide import Slide
-from stainseg_monai.io.tables import write_table
+from stainseg_monai.io.sources import files_of
+from stainseg_monai.io.tables import table_bytes
 from stainseg_monai.stain.patches import candidate_patches
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.styles import FEATURES, Styles, style_features
@@ -25,33 +25,48 @@ logger = logging.getLogger(__name__)
 
 _PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
 _SWATCH, _SWATCHES, _PLOT, _MARGIN = 96, 6, 520, 30
+_IS_OURS = opens_with(b"image,style,suggested_reference", b'{\n  "format": 1,\n  "styles"')
 
 
 def survey_styles(inputs: Iterable[str | Path], output_dir: Path) -> tuple[int, Path]:
-    """Write styles.csv, styles.png and styles.json; returns the number of styles and the suggested reference."""
-    paths, features, swatches = [], [], []
-    for entry in tqdm(list_images(inputs), unit="slide", disable=None):
-        with open_slide(entry.image) as slide:
+    """Write styles.csv, styles.png and styles.json; returns the number of styles and the suggested reference.
+
+    The files name each slide without the folders above it, which may name a patient.
+    """
+    picture, table, record = (output_dir / f"styles.{suffix}" for suffix in ("png", "csv", "json"))
+    sources = list(each_scene(list_images(inputs, leave_out=output_dir)))
+
+    def is_legacy(file: Path) -> bool:
+        return record.is_file() and _IS_OURS(record if file == picture else file)
+
+    # An earlier picture of ours lies among the slides if the output folder is theirs.
+    if Guard(is_legacy=is_legacy).wrote(picture):
+        sources = [source for source in sources if source.image.resolve() != picture.resolve()]
+    guard = Guard(files_of(sources), is_legacy)
+    guard.check(picture, table, record)
+    surveyed, features, swatches = [], [], []
+    for source in tqdm(sources, unit="slide", disable=None):
+        with source.open() as slide:
             if (sample := ColourSample.of(slide)).is_blank:
-                logger.warning("%s: shows no H&E, so it is left out", entry.image)
+                logger.warning("%s: shows no H&E, so it is left out", source.image)
                 continue
-            paths.append(entry.image.resolve())
+            surveyed.append(source)
             features.append(style_features(sample))
             swatches.append(_swatch(slide))
-    if not paths:
+    if not surveyed:
         raise StainsegError("no input shows H&E; name images or slides with tissue")
-    styles = Styles.cluster(np.array(features))
-    count, reference = int(styles.style.max()), paths[styles.suggested_reference]
+    styles, names = Styles.cluster(np.array(features)), distinct_names(source.image for source in sources)
+    count, reference = int(styles.style.max()), surveyed[styles.suggested_reference]
     rows = [
-        [str(path), int(style), path == reference, *np.round([distance, *values], 4).tolist()]
-        for path, style, distance, values in zip(paths, styles.style, styles.distance, features, strict=True)
+        [names[each.image], int(style), each is reference, *np.round([distance, *values], 4).tolist(), each.scene_name]
+        for each, style, distance, values in zip(surveyed, styles.style, styles.distance, features, strict=True)
     ]
-    write_table(output_dir / "styles.csv", ["image", "style", "suggested_reference", "distance", *FEATURES], rows)
-    summary = {"format": 1, "styles": count, "suggested_reference": str(reference), "bic": styles.bic}
-    write_bytes(output_dir / "styles.json", json.dumps(summary, indent=2).encode())
-    with whole_file(output_dir / "styles.png") as scratch:
+    with guard.replacing(picture) as scratch:
         _picture(styles, swatches).save(scratch)
-    return count, reference
+    guard.write(table, table_bytes(["image", "style", "suggested_reference", "distance", *FEATURES, "scene"], rows))
+    summary = {"format": 2, "styles": count, "suggested_reference": names[reference.image], "bic": styles.bic}
+    guard.write(record, json.dumps(summary, indent=2).encode())
+    return count, reference.image
 
 
 def _swatch(slide: Slide) -> Image.Image:

@@ -1,5 +1,6 @@
 """Cohorts on disk, and runs in processes of their own."""
 
+import csv
 import subprocess
 import sys
 
@@ -19,10 +20,20 @@ def words(inputs, output, *more):
     return ["run", str(inputs), "--output", str(output), "--mpp", "0.5", *map(str, more)]
 
 
-def start(arguments, before=""):
+def table(output, name="cohort.csv"):
+    with (output / name).open(encoding="utf-8-sig") as file:
+        return {f"{row['input']} {row['scene']}".strip(): row for row in csv.DictReader(file)}
+
+
+def written(output, name="summary.json"):
+    """Changes for each result folder whose file of that name is written anew."""
+    return {file.parent.name: (file.stat().st_ino, file.stat().st_mtime_ns) for file in output.glob(f"*/{name}")}
+
+
+def start(arguments, before="", **options):
     """`before` is Python that runs first."""
     code = f"import sys\n{before}\nfrom stainseg_monai.cli import main\nsys.exit(main(sys.argv[1:]))"
-    return subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True, **options)
 
 
 def contents(folder):

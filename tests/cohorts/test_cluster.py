@@ -1,48 +1,47 @@
 import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
+import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 
 from stainseg_monai.cli import main
 from stainseg_monai.cohort import cluster
-from tests.cohorts.running import contents, make_cohort, words
+from stainseg_monai.core.atomic import _companion
+from tests.cohorts.running import contents, make_cohort, table, words
+
+# slide1 kills only the first worker that writes its outputs, and slide2 kills every one.
+DEATHS = """
+import os, sys
+
+def die(event, arguments):
+    if event == "open" and "{always}/nuclei.csv" in str(arguments[0]):
+        os.kill(os.getpid(), 9)
+    if event == "open" and "{once}/nuclei.csv" in str(arguments[0]) and not os.path.exists("{marker}"):
+        os.mkdir("{marker}")
+        os.kill(os.getpid(), 9)
+
+sys.addaudithook(die)
+"""
 
 
-def stall_before_finishing(marker):
-    """Makes the first worker that has a result ready hang on it, and say who it is."""
-    import os
-    import sys
-
-    def stall(event, arguments):
-        if event == "os.rename" and ".partial-" in str(arguments[0]):
-            try:
-                os.symlink(str(os.getpid()), marker)  # noqa: PTH211
-            except FileExistsError:
-                return
-            time.sleep(600)
-
-    sys.addaudithook(stall)
-
-
-def test_two_workers_of_which_one_is_killed_give_the_single_machines_results(tmp_path, monkeypatch):
-    inputs, marker = make_cohort(tmp_path / "in", 6), tmp_path / "stalled"
-    (inputs / "cut.png").write_bytes((inputs / "slide0.png").read_bytes()[:4000])
+def test_dying_workers_fail_only_the_slide_that_kills_them_all(tmp_path, monkeypatch):
+    """Dask is told to give up on a task at the first death, as it does by default at the fourth."""
+    inputs, marker = make_cohort(tmp_path / "in", 5), tmp_path / "died"
+    once, always = (_companion(Path(name), "partial").name for name in ("slide1", "slide2"))
+    (tmp_path / "deaths.py").write_text(DEATHS.format(once=once, always=always, marker=marker))
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as workers, Client(workers) as client, ThreadPoolExecutor(1) as pool:
-        client.run(stall_before_finishing, str(marker))
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(**options, preload=[str(tmp_path / "deaths.py")]) as workers,
+    ):
         monkeypatch.chdir(tmp_path)  # the workers' working folder is another
-        run = pool.submit(main, words("in", "spread", "--scheduler", workers.scheduler_address))
-        while not marker.is_symlink() and not run.done():
-            time.sleep(0.05)
-        psutil.Process(int(str(marker.readlink()))).kill()
-        assert run.result(180) == 1
-    assert main(words("in", "single")) == 1
+        assert main(words("in", "spread", "--scheduler", workers.scheduler_address)) == 1
+    assert marker.exists()
+    assert [row["status"] for row in table(Path("spread")).values()] == ["done", "done", "failed", "done", "done"]
+    assert "each worker that took it died" in table(Path("spread"))["slide2.png"]["error"]
+    assert main(words(inputs, "spread")) == main(words(inputs, "single")) == 0
     assert contents(Path("spread")) == contents(Path("single"))
-    assert len(list(Path("spread").glob("*/summary.json"))) == 6
 
 
 @pytest.mark.parametrize("scheme", ["tcp://", "nonsense://"])

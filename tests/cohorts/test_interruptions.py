@@ -10,8 +10,8 @@ from itertools import count
 import pytest
 
 from stainseg_monai.cli import main
-from stainseg_monai.core.atomic import locked, reserved_folder, whole_folder
-from tests.cohorts.running import contents, make_cohort, start, words
+from stainseg_monai.core.atomic import _companion, locked, reserved_folder, whole_folder
+from tests.cohorts.running import contents, make_cohort, start, table, words, written
 
 OURS = frozenset({"a", "b"})
 CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "open")
@@ -54,16 +54,25 @@ def test_a_kill_at_every_step_leaves_the_old_folder_or_the_new_and_the_users_fil
     assert step > 10
 
 
-@pytest.mark.parametrize("rename", [1, 3, 6])
-def test_a_killed_run_is_completed_by_the_next(rename, cohort, tmp_path):
-    inputs, expected = cohort
-    die = f"import os, itertools\nn = itertools.count()\nsys.addaudithook(lambda e, a: e == 'os.rename' and 'pyc' not in str(a) and next(n) == {rename} and os.kill(os.getpid(), 9))"  # noqa: E501
-    assert start(words(inputs, tmp_path), die).wait(120) == -signal.SIGKILL
-    left = contents(tmp_path)
-    assert all(content == expected[name] for name, content in left.items() if not name.startswith("."))
-    assert left != expected
-    assert main(words(inputs, tmp_path)) == 0
-    assert contents(tmp_path) == expected
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_leaves_a_true_table_and_is_completed_by_the_next(stop, cohort, tmp_path):
+    """The signal goes to the whole process group, as Ctrl-C does, while slide2's outputs are being written."""
+    (inputs, expected), output = cohort, tmp_path / "out"
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        f"sys.addaudithook(lambda e, a: e == 'open' and '{_companion(output / 'slide2', 'partial').name}/nuclei.csv' "
+        f"in str(a[0]) and (os.killpg(0, {int(stop)}), [time.sleep(0.02) for _ in range(3000)]))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    run = start(words(inputs, output, "--workers", 1), env=environment, start_new_session=True)
+    assert "Traceback" not in run.communicate(timeout=120)[1]
+    assert run.returncode == (130 if stop == signal.SIGINT else -stop)
+    done = 2 if stop == signal.SIGINT else 0  # a killed run's table is the one that it began with
+    assert [row["status"] for row in table(output).values()] == ["done"] * done + ["not analysed"] * (4 - done)
+    assert written(output).keys() == {"slide0", "slide1"}
+    assert bool(list(output.glob(".partial-*"))) == (stop == signal.SIGKILL)
+    assert main(words(inputs, output)) == 0
+    assert contents(output) == expected
 
 
 def test_a_write_that_fails_harms_no_earlier_result(cohort, tmp_path):
@@ -72,9 +81,9 @@ def test_a_write_that_fails_harms_no_earlier_result(cohort, tmp_path):
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
     run = start(words(inputs, tmp_path, "--normalizer", "none"), limit)
     assert "4 of 4 inputs failed" in run.communicate(timeout=120)[1]
-    assert {name: content for name, content in contents(tmp_path).items() if expected[name] != content}.keys() == {
-        *("cohort.csv", "cohort.html", "cohort.json")
-    }
+    changed = [name for name, content in contents(tmp_path).items() if expected[name] != content]
+    assert all(name.startswith(("cohort", ".stainseg-files")) for name in changed)
+    assert {row["status"] for row in table(tmp_path).values()} == {"failed"}
     assert main(words(inputs, tmp_path)) == 0
     assert contents(tmp_path) == expected
 
@@ -100,7 +109,8 @@ def test_a_full_disk_stops_the_run_in_one_line(cohort, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.stdout == "1\n"
     assert "No space left on device; finished results are kept" in done.stderr.splitlines()[-1]
-    assert {}.items() < contents(tmp_path / "disk-kept").items() < cohort[1].items()
+    kept = {name: content for name, content in contents(tmp_path / "disk-kept").items() if name.startswith("slide")}
+    assert {}.items() < kept.items() < cohort[1].items()
 
 
 def test_two_runs_at_once_end_as_one_does(cohort, tmp_path):

@@ -23,5 +23,6 @@ def test_styles_are_the_labs_and_the_reference_is_of_the_commonest(slides, tmp_p
 
     rows = list(csv.DictReader((tmp_path / "out/styles.csv").read_text().splitlines()))
     assert [row["style"] for row in rows] == ["1"] * slides["common"] + ["2"] * slides.get("rare", 0)
-    assert "/common" in json.loads((tmp_path / "out/styles.json").read_text())["suggested_reference"]
+    assert json.loads((tmp_path / "out/styles.json").read_text())["suggested_reference"].startswith("common")
+    assert rows[0]["image"] == "common0.png"
     assert Image.open(tmp_path / "out/styles.png").width > 600
