@@ -39,14 +39,14 @@ def ome_tiff(path, *images):
     return path
 
 
-def czi_file(path, scenes, mpp=0.5):
-    """`scenes` maps each scene's corner to its focal planes. Each plane is stored as two overlapping fields."""
+def czi_file(path, scenes, mpp=0.5, fields=((0, 100), (90, None))):
+    """`scenes` maps each scene's corner to its focal planes. `fields` are the columns of each camera field."""
     from pylibCZIrw import czi
 
     with czi.create_czi(str(path)) as writer:
         for scene, ((x, y), planes) in enumerate(scenes.items()):
             for z, rgb in enumerate(planes):
-                for left, right in ((0, 100), (90, None)):
+                for left, right in fields:
                     field = np.ascontiguousarray(rgb[:, left:right, ::-1])
                     writer.write(field, (x + left, y), {"C": 0, "T": 0, "Z": z}, scene=scene)
         writer.write_metadata(scale_x=mpp * 1e-6, scale_y=mpp * 1e-6)

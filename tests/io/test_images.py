@@ -37,6 +37,14 @@ def test_every_layout_gives_the_same_pixels(name, tissue, tmp_path):
         assert np.array_equal(slide.read(Box(30, 70, 810, 523)), tissue[0][70:, 30:])
 
 
+def test_jpeg_planes_that_bio_formats_tags_as_ycbcr_are_red_green_and_blue(tissue, tmp_path):
+    planes, options = np.moveaxis(tissue[0], 2, 0), {"planarconfig": "separate", "compression": "jpeg"}
+    tifffile.imwrite(path := tmp_path / "a.ome.tif", planes, photometric="rgb", tile=(256, 256), **options)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:
+        tiff.pages[0].tags["PhotometricInterpretation"].overwrite(6)
+    assert np.abs(np.int16(read_image(path)) - tissue[0]).mean() < 3
+
+
 def test_transparent_pixels_are_glass(tmp_path):
     Image.new("RGBA", (4, 3), (0, 0, 0, 0)).save(tmp_path / "clear.png")
     assert read_image(tmp_path / "clear.png").min() == 255

@@ -4,10 +4,12 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 
+import imagecodecs
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.integrity import ENDS_WITH_MARKER, UNFINISHED, lacks_end_marker
 from stainseg_monai.io.slides.levels import TiledLevel
@@ -22,8 +24,15 @@ from stainseg_monai.io.slides.stacks import Stack, is_reduction, plane_indices
 def is_plain_colour(page: tifffile.TiffPage) -> bool:
     """Whether the page decodes to RGB samples or grey planes, with no conversion of ours."""
     jpeg_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    jpeg_ycbcr &= page.planarconfig == PLANARCONFIG.CONTIG or _is_mislabelled_rgb(page)
     is_plain = jpeg_ycbcr or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
     return is_plain and page.compression not in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.OJPEG)
+
+
+def _is_mislabelled_rgb(page: tifffile.TiffPage) -> bool:
+    """Bio-Formats tags all JPEG as YCbCr, even separate red, green and blue planes, which tifffile then refuses."""
+    is_planar_jpeg = page.planarconfig == PLANARCONFIG.SEPARATE and page.compression == COMPRESSION.JPEG
+    return is_planar_jpeg and page.photometric == PHOTOMETRIC.YCBCR and page.parent.is_ome
 
 
 def tiff_stacks(name: str, tiff: tifffile.TiffFile) -> list[Stack]:
@@ -138,6 +147,7 @@ class _Level(TiledLevel):
         super().__init__(_bounds(layout), tile)
         self.unused_bits = 16 - layout.bitspersample
         self._decoder, self._has_marker = layout.decode, layout.compression in ENDS_WITH_MARKER
+        self._is_mislabelled = _is_mislabelled_rgb(layout)
         self._columns = -(-layout.imagewidth // tile[0])
         tiles = self._columns * -(-layout.imagelength // tile[1])
         # Each part of a tile lies in a page, from an index in that page's tiles on, and some bytes further on.
@@ -175,6 +185,12 @@ class _Level(TiledLevel):
         if self._has_marker and lacks_end_marker(encoded):
             raise damaged(self._name, f"tile {index}: {UNFINISHED}")
         try:
+            if self._is_mislabelled:
+                return imagecodecs.jpeg_decode(encoded, tables=page.jpegtables)[..., None]
             return self._decoder(encoded, index, jpegtables=page.jpegtables)[0][0]
+        except NotImplementedError as error:
+            raise StainsegError(
+                f"{self._name}: cannot be decoded ({error}); save it as RGB with JPEG or LZW"
+            ) from error
         except (ValueError, RuntimeError) as error:
             raise damaged(self._name, f"tile {index}: {error}") from error
