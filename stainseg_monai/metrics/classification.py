@@ -9,6 +9,12 @@ CLASSIFICATION_SCORES = ("auc", "accuracy", "precision", "recall", "f1")
 _RESAMPLES = 2000
 
 
+def patient_resamples(patients: Sequence[str]) -> np.ndarray:
+    """R×N: how often each item counts in each seeded resample of whole patients."""
+    names, patient = np.unique(patients, return_inverse=True)
+    return np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _RESAMPLES)[:, patient]
+
+
 def weighted_scores(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
     """Each score for each row of R×N `weights`. A probability of one half or more counts as positive."""
     positive, negative, called = weights * labels, weights * ~labels, probabilities >= 0.5
@@ -27,13 +33,11 @@ def weighted_scores(labels: np.ndarray, probabilities: np.ndarray, weights: np.n
 
 
 class PatientBootstrap:
-    """One set of resamples of whole patients, shared by every classifier that is scored, so that they pair."""
+    """Resamples whole patients. Every classifier is scored on the same resamples, so their scores are paired."""
 
     def __init__(self, labels: Sequence[bool], patients: Sequence[str]) -> None:
         self.labels = np.array(labels, bool)
-        names, self._patient = np.unique(patients, return_inverse=True)
-        draws = np.random.default_rng(0).multinomial(len(names), np.full(len(names), 1 / len(names)), _RESAMPLES)
-        weights = draws[:, self._patient]
+        self._patient, weights = np.unique(patients, return_inverse=True)[1], patient_resamples(patients)
         self._weights = weights[weights[:, self.labels].any(axis=1) & weights[:, ~self.labels].any(axis=1)]
 
     def scores(self, probabilities: np.ndarray) -> dict[str, tuple[float, ...]]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from stainseg_monai import StainsegError
 from stainseg_monai.io.annotations.labels import read_labels
-from stainseg_monai.io.annotations.shapes import read_shapes
+from stainseg_monai.io.annotations.reading import read_annotations
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.nuclei.outlines import trace
@@ -119,7 +119,7 @@ def test_negative_pixels_of_a_mask_are_unannotated(tissue, tmp_path):
 
 def test_real_annotation_files_parse(real_data):
     for file in (real_data / "formats/annotations").glob("*/*"):
-        assert read_shapes(file), file
+        assert len(read_annotations(file).as_labels()), file
 
 
 def test_real_imagescope_outlines_match_their_published_mask(real_data):

@@ -37,7 +37,7 @@ class Submission:
         if root.tag != "ASAP_Annotations":
             raise StainsegError(f"{path}: not ASAP XML; submit that, as QuPath's extension does")
         if all(point.attrib[axis].lstrip("-").isdecimal() for point in root.iter("Coordinate") for axis in "XY"):
-            shapes = shapes.moved(_TRUNCATION_PX, _TRUNCATION_PX)
+            shapes = shapes.transformed(lambda points: points + _TRUNCATION_PX)
         area_um2 = shapely.area(shapes.geometries) * pixel_size.area
         is_nucleus = (shapes.roles == Role.UNSTATED) & (area_um2 <= _MAX_NUCLEUS_UM2)
         shapes = replace(shapes, roles=np.where(is_nucleus, Role.NUCLEUS, shapes.roles))[area_um2 > 0]

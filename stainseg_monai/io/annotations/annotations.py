@@ -1,6 +1,6 @@
 """`Annotations`: shapes in a slide's level-0 pixels, each with a role, a class and a name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
@@ -88,8 +88,9 @@ class Annotations:
         columns = (self.geometries, self.roles, self.classes, self.names)
         return Annotations(self.path, *(column[chosen] for column in columns))
 
-    def moved(self, x: float, y: float) -> "Annotations":
-        return replace(self, geometries=shapely.transform(self.geometries, lambda points: points + np.array([x, y])))
+    def transformed(self, mapping: Callable[[np.ndarray], np.ndarray]) -> "Annotations":
+        """`mapping` takes and returns N×2 (x, y) points."""
+        return replace(self, geometries=shapely.transform(self.geometries, mapping))
 
     def areas(self, role: Role) -> "Annotations":
         return self[(self.roles == role) & (shapely.area(self.geometries) > 0)]

@@ -13,7 +13,7 @@ from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.annotations.annotations import UNANNOTATED, Annotations, Role
 from stainseg_monai.io.annotations.instances import centres_of, instance_ids, majority, pieces_of, renumbered
 from stainseg_monai.io.annotations.masks import read_mask, whole_numbers
-from stainseg_monai.io.annotations.reading import Canvas, holds_shapes, read_annotations
+from stainseg_monai.io.annotations.reading import holds_shapes, read_annotations
 from stainseg_monai.io.slides.slide import Slide
 
 _NO_CLASS = re.compile(r"nucleus|nuclei|cells?|unclassified|unlabell?ed|unknown|none|n/?a|nan|0|layer \d+", re.I)
@@ -69,7 +69,7 @@ def field_boxes(slide: Slide, path: str | Path | None) -> list[Box]:
 
 
 def read_field_labels(
-    slide: Slide | Canvas,
+    slide: Slide,
     box: Box | None = None,
     *,
     label: str | Path | None = None,
@@ -141,7 +141,7 @@ def field_of_shapes(shapes: Annotations, box: Box, bounds: Box) -> FieldLabels:
     return _classed_by_points(FieldLabels(ids, centres_of(ids), outlines.classes[kept - 1], ids >= 0), clicked)
 
 
-def _field_of_mask(path: Path, slide: Slide | Canvas, box: Box, rgb: np.ndarray | None) -> FieldLabels:
+def _field_of_mask(path: Path, slide: Slide, box: Box, rgb: np.ndarray | None) -> FieldLabels:
     stored = read_mask(path)
     ids = instance_ids(path, _cut(path, stored.values, slide, box), rgb)
     field = FieldLabels(ids, centres_of(ids), np.full(max(ids.max(), 0), "", object), ids >= 0)
@@ -153,7 +153,7 @@ def _field_of_types(type_map: np.ndarray) -> FieldLabels:
     return FieldLabels(None, centres_of(pieces.ids), _as_names(pieces.values), type_map >= 0, pieces.ids)
 
 
-def _cut(path: Path, stored: np.ndarray, slide: Slide | Canvas, box: Box) -> np.ndarray:
+def _cut(path: Path, stored: np.ndarray, slide: Slide, box: Box) -> np.ndarray:
     """The field's part of a mask of the whole image, or of its scanned area, as QuPath exports it."""
     values = whole_numbers(path, stored)
     covered = next((area for area in (slide.bounds, slide.scanned) if area.shape == values.shape), None)

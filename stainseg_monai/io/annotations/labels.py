@@ -19,7 +19,7 @@ __all__ = ["ANNOTATION_SUFFIXES", "LABEL_SUFFIXES", "UNANNOTATED", "read_labels"
 
 
 def read_labels(
-    path: str | Path, rgb: np.ndarray | None = None, box: Box | None = None, slide: Slide | Canvas | None = None
+    path: str | Path, rgb: np.ndarray | None = None, box: Box | None = None, slide: Slide | None = None
 ) -> np.ndarray:
     """Read outlines, an instance mask, or a binary mask of either polarity.
 
@@ -36,7 +36,7 @@ def read_labels(
             raise StainsegError(f"{path}: outlines do not say how large their image is; give a mask instead")
         if box is None:
             return instance_ids(path, whole_numbers(path, read_mask(path).values))
-        slide = Canvas(path.name, bounds=box, scanned=Box(0, 0, box.right, box.bottom))
+        slide = Canvas(path.name, box)
     instances = read_field_labels(slide, box, label=path, rgb=rgb).instances
     if instances is None:
         raise StainsegError(f"{path}: holds only points; draw each nucleus's outline")

@@ -23,7 +23,8 @@ def bare_name(path: Path) -> str:
     return _INNER_SUFFIX.sub("", path.stem)
 
 
-def _untagged(path: Path) -> str:
+def untagged_name(path: Path) -> str:
+    """The image's name, for a label such as `NAME_masks.png`."""
     return _INNER_SUFFIX.sub("", _LABEL_TAG.sub("", bare_name(path)))
 
 
@@ -41,9 +42,9 @@ def is_label_beside_image(path: Path, names: Iterable[str] | None = None) -> boo
 
     `names` are the bare names of that folder's files, for a caller that asks about many.
     """
-    if _untagged(path) == bare_name(path):
+    if untagged_name(path) == bare_name(path):
         return False
-    return _untagged(path) in (map(bare_name, path.parent.iterdir()) if names is None else names)
+    return untagged_name(path) in (map(bare_name, path.parent.iterdir()) if names is None else names)
 
 
 def pair_labels(images: Iterable[Path], folder: Path) -> dict[Path, Path]:
@@ -54,7 +55,7 @@ def pair_labels(images: Iterable[Path], folder: Path) -> dict[Path, Path]:
     names = {image: bare_name(image) for image in images}
     files = [file for file in label_files(folder) if file not in names]
     pairs: dict[Path, Path] = {}
-    for names_of in (lambda file: [bare_name(file)], lambda file: [_untagged(file)], _listed_in_coco):
+    for names_of in (lambda file: [bare_name(file)], lambda file: [untagged_name(file)], listed_in_coco):
         for fold in (str, str.casefold):
             taken, candidates = set(pairs.values()), dict[str, list[Path]]()
             for file in files if len(pairs) < len(names) else ():
@@ -68,7 +69,8 @@ def pair_labels(images: Iterable[Path], folder: Path) -> dict[Path, Path]:
     return pairs
 
 
-def _listed_in_coco(file: Path) -> list[str]:
+def listed_in_coco(file: Path) -> list[str]:
+    """The bare names of the images that a COCO file covers. Any other file covers none."""
     if file.suffix.lower() != ".json" or file.stat().st_size > MAX_ANNOTATION_BYTES:
         return []
     try:

@@ -7,7 +7,6 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -33,14 +32,17 @@ _FAULTS = (
 )
 
 
-@dataclass(frozen=True)
-class Canvas:
-    """What placing shapes needs to know of a slide, for when its pixels are not at hand."""
+class Canvas(Slide):
+    """Stands for an image whose pixels are not at hand, so that labels can be placed on it. It reads as white."""
 
-    name: str
-    bounds: Box
-    scanned: Box
-    recorded_size: PixelSize | None = None
+    def __init__(
+        self, name: str, bounds: Box, scanned: Box | None = None, recorded_size: PixelSize | None = None
+    ) -> None:
+        super().__init__(name, bounds.width, bounds.height, recorded_size)
+        self.bounds, self.scanned = bounds, scanned or Box(0, 0, bounds.right, bounds.bottom)
+
+    def _read(self, box: Box) -> np.ndarray:
+        return np.full((*box.shape, 3), 255, np.uint8)
 
 
 def holds_shapes(path: Path) -> bool:
@@ -48,7 +50,7 @@ def holds_shapes(path: Path) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in SHAPE_SUFFIXES
 
 
-def read_annotations(path: str | Path, slide: Slide | Canvas | None = None) -> Annotations:
+def read_annotations(path: str | Path, slide: Slide | None = None) -> Annotations:
     """Read GeoJSON, COCO, ASAP, ImageScope, HALO, NDPA, ImageJ ROIs or a table of points, compressed or not.
 
     Args:
@@ -79,7 +81,7 @@ def _check_size(path: Path, size: int) -> None:
         raise StainsegError(f"{path}: past the limit of {MAX_ANNOTATION_BYTES // 10**6} MB; export fewer objects")
 
 
-def _read(path: Path, slide: Slide | Canvas | None) -> Annotations:
+def _read(path: Path, slide: Slide | None) -> Annotations:
     if path.suffix.lower() in POINT_TABLE_SUFFIXES:
         shapes, is_qupaths = read_point_table(path)
         return _from_qupath(Annotations.of(path, shapes), slide if is_qupaths else None)
@@ -113,19 +115,21 @@ def _contents(path: Path) -> Iterator[bytes]:
         yield content
 
 
-def _from_xml(path: Path, root: ElementTree.Element, slide: Slide | Canvas | None) -> Annotations:
+def _from_xml(path: Path, root: ElementTree.Element, slide: Slide | None) -> Annotations:
     if root.tag == "annotations":
         return _from_glass_centre(Annotations.of(path, ndpa_shapes(root)), slide)
     if root.tag not in ("ASAP_Annotations", "Annotations"):
         raise ValueError(f"its root is <{root.tag}>")
-    return Annotations.of(path, asap_shapes(root) if root.tag == "ASAP_Annotations" else layer_shapes(root))
+    stored = Annotations.of(path, asap_shapes(root) if root.tag == "ASAP_Annotations" else layer_shapes(root))
+    # These programs show pixels as they are stored, whatever the orientation tag says.
+    return stored.transformed(lambda points: slide.orientation.to_upright(points, slide.bounds)) if slide else stored
 
 
-def _from_qupath(annotations: Annotations, slide: Slide | Canvas | None) -> Annotations:
+def _from_qupath(annotations: Annotations, slide: Slide | None) -> Annotations:
     """QuPath counts from the scanned area's corner; other writers, as of `nuclei.geojson`, from the slide's."""
-    if slide is None or slide.scanned[:2] == (0, 0):
+    if slide is None or not slide.qupath_differs:
         return annotations
-    moved, path = annotations.moved(*slide.scanned[:2]), annotations.path
+    moved, path = annotations.transformed(slide.from_qupath), annotations.path
 
     def fits(shapes: Annotations) -> bool:
         return bool(shapely.intersects(shapely.box(*slide.scanned), shapely.centroid(shapes.geometries)).all())
@@ -134,7 +138,7 @@ def _from_qupath(annotations: Annotations, slide: Slide | Canvas | None) -> Anno
     return annotations if fits(annotations) and (is_ours or not fits(moved)) else moved
 
 
-def _from_glass_centre(annotations: Annotations, slide: Slide | Canvas | None) -> Annotations:
+def _from_glass_centre(annotations: Annotations, slide: Slide | None) -> Annotations:
     if slide is None or slide.recorded_size is None:
         raise StainsegError(
             f"{annotations.path}: NDPA is in nanometres, so it needs a slide that records its pixel size; "
@@ -145,5 +149,4 @@ def _from_glass_centre(annotations: Annotations, slide: Slide | Canvas | None) -
         with tifffile.TiffFile(slide.name) as tiff:
             offset = np.array([tiff.pages.first.tags.valueof(tag, 0) for tag in _NDPI_OFFSET_TAGS])
     nanometres = 1000 * np.array(slide.recorded_size)
-    placed = shapely.transform(annotations.geometries, lambda points: (points - offset) / nanometres + centre)
-    return replace(annotations, geometries=placed)
+    return annotations.transformed(lambda points: (points - offset) / nanometres + centre)
