@@ -11,6 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import openslide
 import shapely
 import tifffile
 
@@ -145,8 +146,10 @@ def _from_glass_centre(annotations: Annotations, slide: Slide | None) -> Annotat
             "give it with the .ndpi file that it was drawn on"
         )
     offset, centre = np.zeros(2), np.array([slide.bounds.width, slide.bounds.height]) / 2
-    if Path(slide.name).suffix.lower() == ".ndpi":
-        with tifffile.TiffFile(slide.name) as tiff:
+    if Path(slide.name).suffix.lower() == ".ndpi" and Path(slide.name).is_file():
+        with tifffile.TiffFile(
+            slide.name, is_ndpi=openslide.OpenSlide.detect_format(slide.name) == "hamamatsu"
+        ) as tiff:
             offset = np.array([tiff.pages.first.tags.valueof(tag, 0) for tag in _NDPI_OFFSET_TAGS])
     nanometres = 1000 * np.array(slide.recorded_size)
     return annotations.transformed(lambda points: (points - offset) / nanometres + centre)
