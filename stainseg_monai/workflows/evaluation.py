@@ -116,15 +116,18 @@ def held_out(labelled: str | Path, sources: list[Source], split: str | None) -> 
     if chosen == "validation" and not split:
         logger.warning("%s: has no test rows, so its validation rows are scored", labelled)
     rows = [source for source in sources if source.split == chosen]
-    trained = {key for source in sources if source.split == "train" for key in (source.patient, source.image.resolve())}
-    if chosen == "test" and (
-        shared := [row for row in rows if row.image.resolve() in trained or (row.patient and row.patient in trained)]
-    ):
-        logger.warning(
-            "%s: %d test rows, such as %s, share a patient or an image with training rows, so scores may be too good",
-            *(labelled, len(shared), shared[0].image.name),
-        )
+    if chosen == "test":
+        _check_not_trained_on(labelled, rows, [source for source in sources if source.split == "train"])
     return rows
+
+
+def _check_not_trained_on(labelled: str | Path, tested: list[Source], trained: list[Source]) -> None:
+    def identities(source: Source) -> set[str]:
+        image = f"the image {source.image.resolve()}" + (f", scene {source.scene}," if source.scene else "")
+        return {image, f"the patient {source.patient}"} if source.patient else {image}
+
+    if shared := set().union(*map(identities, tested)) & set().union(*map(identities, trained)):
+        raise StainsegError(f"{labelled}: {max(shared)} is in both train and test rows; give each patient one split")
 
 
 def _fields_of(source: Source, name: str, classes: Mapping[str, str], needs_size: bool) -> Iterator[_Field]:

@@ -130,3 +130,9 @@ def test_a_runs_latest_results_score_as_its_model_does(labelled, tmp_path):
     assert evaluate("--labelled", labelled, "--mpp", 0.5, "-o", tmp_path / "model.csv") == 0
     assert rows_of(tmp_path / "saved.csv") == rows_of(tmp_path / "model.csv")
     assert float(rows_of(tmp_path / "saved.csv")["field0"]["aji"]) > 0.5
+
+
+def test_a_patient_in_both_train_and_test_is_refused(study, capsys):
+    labelled = manifest(study, "label", splits=["train", "test", "test", "test"])
+    assert evaluate("--labelled", labelled, "--predictions", study / "good") == 1
+    assert "the patient p is in both train and test" in capsys.readouterr().err
