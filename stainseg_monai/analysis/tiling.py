@@ -15,6 +15,7 @@ from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.core.model_spec import ModelSpec
 
 _MIN_HALO_PX = 48  # 24 µm at 0.5 µm/px, which holds the far end of a large nucleus
+_SEED_CONTEXT_PX = 4  # a seed is compared with its neighbours up to this far away
 _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
 _MAX_WORKERS = 8
 
@@ -65,7 +66,7 @@ def plan_tiles(
 def with_halo(box: Box, grid: ModelGrid, spec: ModelSpec) -> Box:
     """Grow a box by the model's halo, in whole blocks, so that its strides and attention windows stay anchored."""
     block_cells = spec.block_px // CELL
-    halo_cells = math.ceil(_MIN_HALO_PX / spec.block_px) * block_cells
+    halo_cells = math.ceil(max(spec.halo_px + _SEED_CONTEXT_PX, _MIN_HALO_PX) / spec.block_px) * block_cells
     return box.snap(block_cells * grid.x, block_cells * grid.y).grow(halo_cells * grid.x, halo_cells * grid.y)
 
 

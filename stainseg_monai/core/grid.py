@@ -45,9 +45,22 @@ class ModelGrid(NamedTuple):
         size = padded.width // self.x * CELL, padded.height // self.y * CELL
         return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if min(self) >= CELL else cv2.INTER_CUBIC)
 
-    def to_image(self, plane: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+    def to_image(self, plane: np.ndarray) -> np.ndarray:
         """Resample a network-sized map to the image's spacing; the mirrored edges are still on it."""
         if self == (CELL, CELL):
             return plane
         size = plane.shape[1] // CELL * self.x, plane.shape[0] // CELL * self.y
-        return cv2.resize(plane, size, interpolation=interpolation)
+        return cv2.resize(plane, size, interpolation=cv2.INTER_LINEAR)
+
+    def labels_to_image(self, labels: np.ndarray) -> np.ndarray:
+        """The same for ids: each image pixel takes the id that lies under its centre."""
+        if self == (CELL, CELL):
+            return labels
+        if self == (2 * CELL, 2 * CELL):
+            return cv2.resize(labels, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+        # In whole numbers. OpenCV's rounding depends on the array's size, so outlines would depend on the tile size.
+        rows, columns = (
+            (2 * np.arange(length // CELL * side) + 1) * CELL // (2 * side)
+            for length, side in zip(labels.shape, (self.y, self.x), strict=True)
+        )
+        return labels.take(columns, axis=1).take(rows, axis=0)

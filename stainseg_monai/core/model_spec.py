@@ -20,7 +20,7 @@ class ModelSpec:
         mpp: the µm per pixel at which the network works.
         channels: the names of its output channels, in order.
         stride_px: its input's height and width must be multiples of this.
-        halo_px: how far from an output pixel the input can influence it.
+        halo_px: how far beyond a block of `stride_px` output pixels the input can influence them.
         window_px: the side of its attention windows, or 0 if it has none.
         averaged_window_px: a generator runs on overlapping windows of this side, if it is not 0.
         thresholds: the arguments of the instance `Decoder`.

@@ -107,7 +107,7 @@ class Decoder:
         inside = slice(window.height), slice(window.width)
         is_nucleus = grid.to_image(maps[FOREGROUND])[inside] > _logit(self.foreground)
         bordered = np.zeros((window.height + 2, window.width + 2), coarse.dtype)
-        np.multiply(grid.to_image(coarse, cv2.INTER_NEAREST_EXACT)[inside], is_nucleus, out=bordered[1:-1, 1:-1])
+        np.multiply(grid.labels_to_image(coarse)[inside], is_nucleus, out=bordered[1:-1, 1:-1])
         nuclei, numbers = trace(bordered, self.min_area_um2 / placement.pixel_size.area)
         logits = maps[CENTRE, seed_y[numbers - 1], seed_x[numbers - 1]].astype(np.float64)
         nuclei = nuclei.with_attributes(confidence=1 / (1 + np.exp(-logits)))

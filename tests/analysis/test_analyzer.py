@@ -40,7 +40,7 @@ def test_any_spacing_finds_the_same_nuclei(mpp, analyzer, tissue):
 def test_the_tile_size_changes_nothing(tile_size, mpp, analyzer, tissue):
     whole, tiled = analyzer(tissue[0], mpp), Analyzer(device="cpu", tile_size=tile_size)(tissue[0], mpp)
     assert tiled.count == whole.count
-    assert segmentation_scores(tiled.labels, whole.labels)["pq"] > 0.995
+    assert segmentation_scores(tiled.labels, whole.labels)["pq"] > 0.999
     assert np.array_equal(tiled.normalized, whole.normalized)
     assert tiled.tissue_mm2 == pytest.approx(whole.tissue_mm2)
 
