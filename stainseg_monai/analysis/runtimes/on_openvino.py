@@ -3,10 +3,13 @@
 import platform
 import queue
 import sys
+from functools import cache, partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
+from stainseg_monai.analysis.runtimes.forking import note_this_thread
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.model_spec import ModelSpec
@@ -25,12 +28,25 @@ def _import_openvino() -> ModuleType:
     return openvino
 
 
+@cache
+def _core() -> Any:
+    """One for the life of the process.
+
+    Each Core gives its thread a new signal stack, and restores the one before when it is freed. If several are freed
+    out of order, the thread is left with freed memory as its stack, and the next signal kills the process.
+    """
+    return _import_openvino().Core()
+
+
 class OpenVinoRuntime:
-    """One single-threaded stream for each worker: tiles in parallel waste less than threads within a layer."""
+    """Runs each tile on the thread that asks, with a compiled copy of the network for each of up to `workers` threads.
+
+    Tiles in parallel waste less than threads within a layer. And as OpenVINO then starts no thread of its own, the
+    runtime still works in a forked process, such as a DataLoader's worker.
+    """
 
     def __init__(self, bundle: Bundle, exact: bool, workers: int) -> None:
-        ov = _import_openvino()
-        core = ov.Core()
+        ov, core = _import_openvino(), _core()
         in_integers = not exact and platform.machine().lower() in ("x86_64", "amd64") and bundle.int8_onnx.is_file()
         export = bundle.int8_onnx if in_integers else bundle.onnx
         try:
@@ -43,17 +59,12 @@ class OpenVinoRuntime:
         steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
         has_bfloat = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         precision = "bf16" if has_bfloat and not (exact or in_integers) else "f32"
-        settings = {
-            "INFERENCE_PRECISION_HINT": precision,
-            "NUM_STREAMS": workers,
-            "INFERENCE_NUM_THREADS": workers,
-            "ENABLE_CPU_PINNING": False,
-        }
-        compiled = core.compile_model(steps.build(), "CPU", settings)
+        settings = {"INFERENCE_PRECISION_HINT": precision, "NUM_STREAMS": 0, "INFERENCE_NUM_THREADS": 1}
+        self._compile = partial(core.compile_model, steps.build(), "CPU", {**settings, "ENABLE_CPU_PINNING": False})
         self.description = {"runtime": "openvino", "device": "cpu", "precision": "int8" if in_integers else precision}
         self._requests: queue.LifoQueue = queue.LifoQueue()
         for _ in range(workers):
-            self._requests.put(compiled.create_infer_request())
+            self._requests.put(None)  # compiled once that many threads ask at the same time
         # OpenVINO's bindings set themselves up in their first call, and deadlock if two threads make it at once.
         side = ModelSpec.from_metadata(bundle.metadata, bundle.architecture).stride_px
         self(np.zeros((side, side, 3), np.uint8))
@@ -66,8 +77,10 @@ class OpenVinoRuntime:
         return to_onnx(load_network(bundle))
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        note_this_thread()
         request = self._requests.get()
         try:
+            request = request or self._compile().create_infer_request()
             return request.infer(np.ascontiguousarray(rgb)[None])[0][0]
         finally:
             self._requests.put(request)

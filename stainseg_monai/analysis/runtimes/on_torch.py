@@ -2,20 +2,21 @@
 
 import threading
 from concurrent.futures import Future
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 
-from stainseg_monai.networks.precision import pick_device
+from stainseg_monai.networks.precision import full_float32, pick_device
 
 _BATCH_PIXELS = 6_000_000
 
 
 class TorchRuntime:
-    """For CUDA. Other workers read, decode and write while one infers, and tiles that pile up form a batch."""
+    """Other workers read, decode and write while one infers, and the tiles that pile up meanwhile form a batch."""
 
     def __init__(self, network: torch.nn.Module, device: str, exact: bool) -> None:
-        self._device = pick_device(device)
+        self._device, self._exact = pick_device(device), exact
         self._dtype = torch.float16 if self._device.type == "cuda" and not exact else torch.float32
         self._network = network.eval().to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._lock = threading.Lock()
@@ -39,6 +40,6 @@ class TorchRuntime:
         return maps.result()
 
     def _infer(self, tiles: list[np.ndarray]) -> np.ndarray:
-        with torch.inference_mode():
+        with torch.inference_mode(), full_float32() if self._exact else nullcontext():
             images = torch.from_numpy(np.stack(tiles)).to(self._device).permute(0, 3, 1, 2).to(self._dtype) / 255
             return self._network(images).float().contiguous().cpu().numpy()

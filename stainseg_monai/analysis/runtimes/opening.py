@@ -38,6 +38,6 @@ def _has_cuda() -> bool:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return False
-    import torch
+    from stainseg_monai.networks.precision import pick_device
 
-    return torch.cuda.is_available()
+    return pick_device("auto").type == "cuda"
