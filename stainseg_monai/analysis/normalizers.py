@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from stainseg_monai.core.bundle import Bundle, is_shipped
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.options import Options
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain import guided
 from stainseg_monai.stain.colour_map import ColourMap
@@ -23,6 +25,8 @@ from stainseg_monai.stain.mapping import colour_map_of
 from stainseg_monai.stain.methods import DEFAULT_METHOD, METHOD_NAMES, METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
+
+_GENERATOR_TILE = 1024
 
 
 class Seen(NamedTuple):
@@ -43,6 +47,9 @@ class FittedNormalizer:
     def read(self, box: Box) -> np.ndarray:
         """The normalized H×W×3 uint8 pixels of any box of the slide."""
         return self.tile(self.slide.read(box), box, None)
+
+    def read_whole(self) -> np.ndarray:
+        return self.read(self.slide.bounds)
 
     def tile(self, raw: np.ndarray, window: Box, seen: Seen | None) -> np.ndarray:
         """The same for a tile's `window`, whose `raw` pixels have been read already."""
@@ -72,6 +79,14 @@ class Normalizer(ABC):
     @abstractmethod
     def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
         """Fit to the colours in `sample`. Only a normalizer that runs a network needs the pixel size."""
+
+    def fitted_to(self, images: Sequence[Path | np.ndarray], pixel_size: PixelSize | None) -> "Normalizer":
+        """A normalizer that gives every image the one colour map that suits these, such as the tiles of one slide."""
+        if self.is_generator:
+            return self
+        sample = ColourSample.of_images(images)
+        with open_slide(sample.images[0] if sample.images else images[0]) as slide:
+            return FixedNormalizer(self.name, self.reference, self.fit(slide, sample, pixel_size).colour_map)
 
     @cached_property
     def id(self) -> str:
@@ -113,13 +128,13 @@ class FixedNormalizer(Normalizer):
 
     def __init__(self, name: str, reference: Reference, colour_map: ColourMap | None = None) -> None:
         super().__init__(name, reference)
-        self._colour_map = colour_map
+        self.colour_map = colour_map
 
     def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
-        return FittedNormalizer(slide, self._colour_map)
+        return FittedNormalizer(slide, self.colour_map)
 
     def _content(self) -> bytes:
-        return self._colour_map.outputs.tobytes() if self._colour_map else super()._content()
+        return self.colour_map.outputs.tobytes() if self.colour_map else super()._content()
 
 
 class GeneratorNormalizer(Normalizer):
@@ -148,6 +163,14 @@ class _FittedGenerator(FittedNormalizer):
 
     def read(self, box: Box) -> np.ndarray:
         return self._restainer(box)
+
+    def read_whole(self) -> np.ndarray:
+        """Tile by tile, as a network needs far more memory than its input takes."""
+        bounds = self.slide.bounds
+        restained = np.empty((*bounds.shape, 3), np.uint8)
+        for cell in bounds.cells(_GENERATOR_TILE, _GENERATOR_TILE):
+            restained[cell.clip(bounds).within(bounds)] = self.read(cell.clip(bounds))
+        return restained
 
     def tile(self, raw: np.ndarray, window: Box, seen: Seen | None) -> np.ndarray:
         if not self.needs_detection:

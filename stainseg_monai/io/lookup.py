@@ -51,6 +51,11 @@ class ColourTable:
             cv2.add(cv2.cvtColor(found, cv2.COLOR_RGBA2RGB), strip & 1, dst=mapped[top : top + rows])
         return mapped
 
+    def even_levels(self) -> np.ndarray:
+        """The 128×128×128×3 uint8 new colours, indexed by the top seven bits of blue, green and red."""
+        packed = self._all_colours().reshape(_LEVELS, 256, 256)[:, :_LEVELS, :_LEVELS]
+        return np.ascontiguousarray(packed[..., None].view(np.uint8)[..., :3])
+
     def _looked_up(self, rgb: np.ndarray) -> np.ndarray:
         if self._table is None:
             self._table = self._all_colours()

@@ -1,0 +1,54 @@
+"""Write new pixels for an image, under its name and in its format as far as we can write that."""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.io.listing import file_stem
+from stainseg_monai.io.slides.slide import Slide
+
+MAX_PLAIN_TIFF_PIXELS = 4096**2
+_JPEG = {"quality": 95, "subsampling": 0}
+_PICTURES: dict[str, dict] = {
+    ".png": {"compress_level": 3},
+    ".jpg": _JPEG,
+    ".jpeg": _JPEG,
+    ".webp": {"lossless": True},
+    ".jp2": {},
+    ".bmp": {},
+}
+_TIFFS = (".tif", ".tiff", ".btf", ".svs")
+
+
+def writable_name(path: Path, scene: int | None) -> Path:
+    """The same path, with the scene's number if it has one, and as an OME-TIFF if we cannot write its format."""
+    stem = file_stem(path)
+    suffix = path.name[len(stem) :] if path.suffix.lower() in (*_PICTURES, *_TIFFS) else ".ome.tif"
+    return path.with_name(stem + ("" if scene is None else f"_scene{scene + 1}") + suffix)
+
+
+def needs_pyramid(path: Path, slide: Slide) -> bool:
+    """Whether the file at `path` should be a pyramid, rather than the plain picture that tile loaders expect."""
+    if path.suffix.lower() in _PICTURES:
+        return False
+    is_slide = path.name.lower().endswith((".svs", ".ome.tif", ".ome.tiff")) or len(slide.downsamples) > 1
+    return is_slide or slide.bounds.area > MAX_PLAIN_TIFF_PIXELS
+
+
+def write_picture(path: Path, rgb: np.ndarray, pixel_size: PixelSize | None) -> None:
+    """Write H×W×3 uint8 pixels in the format that the suffix names."""
+    if path.suffix.lower() in _PICTURES:
+        dpi = {"dpi": tuple(25400 / side for side in pixel_size)} if pixel_size and _holds(path, pixel_size) else {}
+        Image.fromarray(rgb).save(path, None, **_PICTURES[path.suffix.lower()], **dpi)
+    else:
+        resolution = pixel_size and (1e4 / pixel_size.x, 1e4 / pixel_size.y)
+        unit = "CENTIMETER" if pixel_size else None
+        tifffile.imwrite(path, rgb, compression="zlib", predictor=True, resolution=resolution, resolutionunit=unit)
+
+
+def _holds(path: Path, pixel_size: PixelSize) -> bool:
+    """JPEG keeps dots per inch in 16 bits, which would wrap round to a wrong pixel size below 0.39 µm."""
+    return path.suffix.lower() not in (".jpg", ".jpeg") or 25400 / min(pixel_size) < 2**16 - 1

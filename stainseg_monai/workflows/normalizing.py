@@ -1,0 +1,162 @@
+"""Write images again in one stain, under the same names."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from stainseg_monai.analysis.normalizers import FittedNormalizer, Normalizer, open_normalizer
+from stainseg_monai.analysis.tiling import default_workers, map_in_order
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.core.options import Options
+from stainseg_monai.core.ownership import Guard
+from stainseg_monai.io.images_like import MAX_PLAIN_TIFF_PIXELS, needs_pyramid, writable_name, write_picture
+from stainseg_monai.io.listing import each_scene, list_images
+from stainseg_monai.io.manifest import cell_of
+from stainseg_monai.io.pyramid import PyramidWriter
+from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.io.sources import Source, files_of
+from stainseg_monai.stain.sampling import ColourSample
+
+logger = logging.getLogger(__name__)
+
+_TILE = 1024
+_SMALL_FILE_BYTES = 8_000_000  # such files are worked on side by side; a larger one takes all the workers
+
+
+def normalize_files(inputs: Iterable[str | Path], output_dir: Path, options: Options, fit: str = "image") -> int:
+    """Write each image to its relative path in `output_dir`, and return how many there were.
+
+    An image that cannot be read is named in the log and passed over. The error comes after all the others are written.
+
+    Args:
+        inputs: images, slides, folders with their subfolders, and manifests.
+        output_dir: where to write.
+        options: the normalizer, the reference and the pixel size, as for an analysis.
+        fit: `image` to fit each image alone; `folder`, or a manifest's column, for images to share a fit.
+    """
+    sources = list_images(inputs, options.mpp, options.default_mpp, recursive=True, leave_out=output_dir)
+    groups = _groups(sources, fit)
+    run = _Run(sources, output_dir, options)
+    for group in groups:
+        run.write_all(group, is_one_slide=fit != "image")
+    if run.without_stain:
+        names = ", ".join(map(str, sorted(run.without_stain)[:3]))
+        logger.warning("%d images show no H&E and keep their colours, such as %s", len(run.without_stain), names)
+    if run.failed:
+        raise StainsegError(f"{len(run.failed)} of {len(sources)} images could not be normalized; see above")
+    return len(sources)
+
+
+def _groups(sources: list[Source], fit: str) -> list[list[Source]]:
+    if fit == "image":
+        return [sources]
+    groups = defaultdict(list)
+    for source in sources:
+        if not (key := source.image.parent if fit == "folder" else cell_of(source, fit)):
+            raise StainsegError(
+                f"{source.image}: has nothing under {fit!r} in a manifest; --fit takes image, folder, or a column "
+                "that is filled in for every image"
+            )
+        groups[key].append(source)
+    return list(groups.values())
+
+
+class _Run:
+    """Checks all the outputs' names when it is made, before anything is written."""
+
+    def __init__(self, sources: list[Source], output_dir: Path, options: Options) -> None:
+        self._normalizer, self._workers = open_normalizer(options), options.workers or default_workers()
+        self._output_dir = output_dir
+        self.failed: set[Path] = set()
+        self.without_stain: list[Path] = []
+        reference = self._normalizer.reference.sample
+        others = (*(reference.images if reference else ()), options.reference, options.normalizer)
+        self._guard = Guard([*files_of(sources), *(path for path in others if _is_file(path))])
+        taken: dict[str, Path] = {}
+        for source in sources:
+            path = self._path(source)
+            if (other := taken.setdefault(str(path).casefold(), source.image)) != source.image:
+                raise StainsegError(
+                    f"{source.image} and {other} would both be written to {path}; name a folder that holds them both"
+                )
+            self._guard.check(path)
+
+    def write_all(self, sources: list[Source], is_one_slide: bool) -> None:
+        normalizer = self._normalizer
+        if is_one_slide:
+            if not (sources := [source for source in sources if self._opens(source)]):
+                return
+            with sources[0].open() as slide:
+                pixel_size = self._pixel_size(sources[0], slide)
+            normalizer = normalizer.fitted_to([source.image for source in sources], pixel_size)
+        small = [source for source in sources if _is_small(source.image)]
+        list(map_in_order(lambda source: self._try(source, normalizer, 1), small, self._workers))
+        for source in sources:
+            if not _is_small(source.image):
+                self._try(source, normalizer, self._workers)
+
+    def _opens(self, source: Source) -> bool:
+        try:
+            with source.open() as slide:
+                self._pixel_size(source, slide)
+        except StainsegError as error:
+            self._fail(source, error)
+        return source.image not in self.failed
+
+    def _try(self, source: Source, normalizer: Normalizer, workers: int) -> None:
+        try:
+            for scene in each_scene([source]):
+                self._write(scene, normalizer, workers)
+        except StainsegError as error:
+            self._fail(source, error)
+
+    def _fail(self, source: Source, error: StainsegError) -> None:
+        logger.error("%s", error)
+        self.failed.add(source.image)
+
+    def _write(self, source: Source, normalizer: Normalizer, workers: int) -> None:
+        with source.open() as slide:
+            pixel_size, path = self._pixel_size(source, slide), self._path(source)
+            fitted = normalizer.fit(slide, sample := ColourSample.of(slide), pixel_size)
+            if sample.is_blank and fitted.colour_map is None and not normalizer.is_generator:
+                self.without_stain.append(source.image)
+            with self._guard.replacing(path) as scratch:
+                if needs_pyramid(path, slide):
+                    _write_pyramid(scratch, fitted, pixel_size, workers)
+                else:
+                    write_picture(scratch, fitted.read_whole(), pixel_size)
+
+    def _path(self, source: Source) -> Path:
+        return self._output_dir / writable_name(source.relative_path, source.scene)
+
+    def _pixel_size(self, source: Source, slide: Slide) -> PixelSize | None:
+        """Only a network needs it. Otherwise it is just passed on to the output, if it is known."""
+        try:
+            return source.pixel_size(slide)
+        except StainsegError as error:
+            if self._normalizer.models:
+                raise StainsegError(f"{error}; or use --normalizer macenko, which needs none") from error
+            return slide.recorded_size
+
+
+def _is_file(path: object) -> bool:
+    return isinstance(path, str | Path) and Path(path).is_file()
+
+
+def _is_small(image: Path) -> bool:
+    return (
+        image.is_file() and image.suffix.lower() not in (".mrxs", ".vms") and image.stat().st_size < _SMALL_FILE_BYTES
+    )
+
+
+def _write_pyramid(path: Path, fitted: FittedNormalizer, pixel_size: PixelSize | None, workers: int) -> None:
+    bounds = fitted.slide.bounds
+    boxes = (cell.clip(bounds) for cell in bounds.cells(_TILE, _TILE))
+    is_lossy = bounds.area > MAX_PLAIN_TIFF_PIXELS
+    with closing(PyramidWriter(path, bounds, pixel_size, colour=True, lossy=is_lossy)) as writer:
+        for _ in map_in_order(lambda box: writer.write(box, fitted.read(box)), boxes, workers):
+            pass
+        writer.finish()
