@@ -69,8 +69,8 @@ def evaluate(
         saved = [SavedPredictor(path, names) for path in _several(predictions)]
         if labelled:
             models = [
-                ModelPredictor(Analyzer(options=replace(options, model=name, normalizer="none")), name)
-                for name in _several(model) or ([] if saved else [None])
+                ModelPredictor(Analyzer(options=replace(options, model=name, normalizer="none")), model and name)
+                for name in _several(model) or ([] if saved else [options.model])
             ]
             sizes = options.mpp, options.default_mpp
             each = evaluation.score_labelled([*models, *saved], labelled, split, *sizes, names, worst)

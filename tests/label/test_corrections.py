@@ -157,3 +157,14 @@ def test_a_nucleus_is_held_back_whole_or_not_at_all(submit):
     labels = tifffile.imread(region.label)
     assert np.array_equal(np.maximum(learnt.labels, held.labels), labels)
     assert learnt.nuclei + held.nuclei == len(np.unique(labels[labels > 0]))
+
+
+def test_classes_are_kept_and_a_correction_without_them_still_opens(lab, submit):
+    region = submit(PATCH, [square(150, 100, 12)], [("Tumor", "Polygon", square(200, 100, 12))])
+    assert region.classes == ("Tumor",)
+    assert np.array_equal(tifffile.imread(region.types), tifffile.imread(region.label) == 2)
+    folder = region.label.parent.rename(lab.folder / "corrections" / "000002")
+    record = json.loads((folder / "correction.json").read_text())
+    del record["classes"]
+    (folder / "correction.json").write_text(json.dumps(record))
+    assert [(each.types, each.classes) for each in lab.corrections.regions()] == [(None, ())]

@@ -30,8 +30,10 @@ def read_class_names(given: str | Path | Mapping | None = None, beside: str | Pa
     if not given and beside:
         folder = Path(beside) if Path(beside).is_dir() else Path(beside).parent
         given = next((folder / name for name in CLASS_FILES if (folder / name).is_file()), None)
-    if not given or isinstance(given, Mapping):
-        pairs: Iterable[tuple[Any, Any]] = dict(given or {}).items()
+    if not given:
+        return {}
+    if isinstance(given, Mapping):
+        pairs: Iterable[tuple[Any, Any]] = given.items()
     elif isinstance(given, str) and "=" in given:
         if not all("=" in pair for pair in given.split(",")):
             raise StainsegError(f"classes {given!r}: a pair has no '='; {_EXAMPLE}")

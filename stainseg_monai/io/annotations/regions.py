@@ -199,7 +199,7 @@ def _inside(path: Path, values: np.ndarray) -> np.ndarray:
     colour, opaque = (values[..., :-1], values[..., -1] > 0) if values.shape[2] in (2, 4) else (values, np.True_)
     noise = 64 if path.suffix.lower() in (".jpg", ".jpeg") else 0
     is_lit = (colour > (colour.max() / 2 if noise else 0)).any(axis=2)
-    inside = is_lit & opaque if is_lit.any() or opaque.all() else opaque
+    inside = np.asarray(is_lit & opaque if is_lit.any() or opaque.all() else opaque)
     if not inside.any():
         raise StainsegError(f"{path}: the mask is all black; paint the region white")
     if not inside.all() or (colour == colour[0, 0]).all():
@@ -207,5 +207,5 @@ def _inside(path: Path, values: np.ndarray) -> np.ndarray:
     # QuPath exports its classes' colours on white.
     is_white = (colour >= 255 - noise).all(axis=2)
     if colour.shape[2] == 3 and is_white.any() and np.ptp(colour, axis=2).max() > noise:
-        return ~is_white
+        return np.asarray(~is_white)
     raise StainsegError(f"{path}: no part of the mask is black, so its outside is unclear; paint the outside black")

@@ -72,7 +72,7 @@ def layer_shapes(root: Element) -> Iterator[Shape]:
         if not drawn:
             yield Shape(cut, role=Role.IGNORE)
         for shape in drawn:
-            yield shape._replace(geometry=valid_areas(shape.geometry).difference(cut)) if holes else shape
+            yield shape._replace(geometry=shapely.difference(valid_areas(shape.geometry), cut)) if holes else shape
 
 
 def _layer_class(layer: Element, region_text: str) -> str:
