@@ -112,6 +112,16 @@ def test_a_result_of_the_first_format_is_renewed_in_its_folder_and_its_edits_are
     assert sorted(file.name for file in output.glob("slide0/*kept*")) == ["nuclei.kept.csv", "summary.kept.json"]
 
 
+def test_a_moved_result_of_the_first_format_goes_to_neither_of_two_namesakes(image, tmp_path):
+    write_as_first_format(image, output := tmp_path / "out")
+    before = contents(output / "slide0")
+    for patient in ("P01", "P02"):
+        shutil.copytree(image.parent, tmp_path / "moved" / patient)
+    assert main(words(tmp_path / "moved", output, "--outputs", "summary")) == 0
+    assert contents(output / "slide0") == before
+    assert list(table(output)) == ["P01/slide0.png", "P02/slide0.png"]
+
+
 def test_a_result_of_a_later_format_is_left_alone(analyzer, image, tmp_path):
     summary = analyse_file(analyzer, image, tmp_path / "out", 0.5, "summary") / "summary.json"
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format": 99}))

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from stainseg_monai import StainsegError
 from stainseg_monai.io.annotations.labels import read_labels
-from stainseg_monai.io.manifest import read_manifest
+from stainseg_monai.io.listing import list_images, list_labelled
+from stainseg_monai.io.manifest import cell_of, read_manifest
 from stainseg_monai.io.sources import Source
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
@@ -35,6 +36,59 @@ def test_a_bad_manifest_names_the_cause(text, cause, tmp_path):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(StainsegError, match=cause):
         read_manifest(tmp_path / "list.csv")
+
+
+@pytest.mark.parametrize("mpp", ["um/px", "µm per pixel", "Microns/Pixel", "pixel_size_um"])
+def test_headings_as_people_write_them(mpp, tmp_path):
+    header = f"File name,{mpp},region file,Split,group,Patient ID,Scene,Site"
+    (tmp_path / "list.csv").write_text(f"{header}\na.tif,0.25,r.xml,Testing,treated,007,2,Oslo", encoding="utf-8")
+    (source,) = read_manifest(tmp_path / "list.csv")
+    assert source == Source(
+        tmp_path / "a.tif", mpp=0.25, region=tmp_path / "r.xml", split="test", patient="007", scene=1
+    )
+    assert source.columns == {"Split": "Testing", "group": "treated", "Patient ID": "007", "Site": "Oslo"}
+    assert cell_of(source, "centre") == "Oslo"
+    assert Source.from_item(source.as_item()).columns == source.columns
+
+
+def test_a_heading_that_looks_like_a_setting_is_not_passed_over_in_silence(tmp_path, caplog):
+    (tmp_path / "list.csv").write_text("image,resolution,tumour regions,age\na.tif,0.25,r.xml,50")
+    read_manifest(tmp_path / "list.csv")
+    assert [message.split(": ", 1)[1] for message in caplog.messages] == [
+        "the column 'resolution' sets nothing; if it is the mpp, head it 'mpp'",
+        "the column 'tumour regions' sets nothing; if it is the region, head it 'region'",
+    ]
+
+
+def test_subfolders_are_searched_or_named_but_results_and_a_slides_own_data_are_not(tmp_path, caplog):
+    for name in ("P1/a.png", "P2/deep/b.png", "P2/c.mrxs", "P2/c/Data0000.jpg", "out/a/normalized.ome.tif"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "out/a/summary.json").write_text('{"source_id": ""}')
+    (tmp_path / "P1/circle").symlink_to(tmp_path)
+    assert [str(source.relative_path) for source in list_images(tmp_path)] == ["P1/a.png", "P2/c.mrxs", "P2/deep/b.png"]
+    (tmp_path / "top.png").touch()
+    assert [source.image.name for source in list_images(tmp_path)] == ["top.png"]
+    assert "passing over the subfolders P1, P2;" in caplog.text
+
+
+def test_every_command_refuses_an_mpp_that_one_image_needs_and_another_contradicts(tmp_path):
+    pixels = np.full((8, 8, 3), (200, 100, 180), np.uint8)
+    tifffile.imwrite(tmp_path / "slide.tif", pixels, resolution=(2e4, 2e4), resolutionunit=3)
+    assert list_images(tmp_path, mpp=0.25)[0].mpp == 0.25
+    Image.fromarray(pixels).save(tmp_path / "tile.jpg", dpi=(72, 72))
+    assert len(list_images(tmp_path, mpp=0.5)) == 2
+    with pytest.raises(StainsegError, match=r"use --default_mpp 0\.25"):
+        list_images(tmp_path, mpp=0.25)
+
+
+def test_labels_are_paired_from_their_own_folders_or_from_beside_the_images(tmp_path):
+    for name in ("a/images/x.png", "a/labels/x.npy", "a/types/x.png", "b/y.png", "b/y_masks.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    a, b = tmp_path / "a", tmp_path / "b"
+    assert list_labelled(a) == [Source(a / "images/x.png", a / "labels/x.npy", types=a / "types/x.png")]
+    assert list_labelled(b) == [Source(b / "y.png", b / "y_masks.png")]
 
 
 def test_instance_masks_in_every_format(tissue, tmp_path):

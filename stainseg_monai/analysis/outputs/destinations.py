@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from stainseg_monai.analysis.outputs.identity import Identity
@@ -95,6 +95,17 @@ def _claim_earlier_results(inputs: list[Destination], names: list[str], output_d
                     claimed[index] = replace(destination, folder=output_dir / name, earlier_id=summary["source_id"])
                     del unclaimed[name]
                     break
+    # Namesakes of one size cannot be told apart in format 1, and one patient's edits must not go to another.
+    alike = [
+        (index, name)
+        for index, destination in enumerate(inputs)
+        for name in candidates[index]
+        if index not in claimed and unclaimed.get(name) and _looks_alike(destination, unclaimed[name])
+    ]
+    times = Counter(chain.from_iterable(alike))
+    for index, name in alike:
+        if times[index] == times[name] == 1:
+            claimed[index] = replace(inputs[index], folder=output_dir / name, earlier_id=unclaimed[name]["source_id"])
     return claimed
 
 
@@ -131,7 +142,6 @@ _TESTS: tuple[Callable[[Destination, Summary], bool], ...] = (
     _has_same_content,
     _had_same_path,
     _was_last_seen_here,
-    _looks_alike,
 )
 
 
