@@ -1,13 +1,11 @@
 """The results in an output folder, and which of them belong to the last run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from stainseg_monai.analysis.outputs.summaries import read_summary
 from stainseg_monai.cohort.members import DONE, Member, natural_key, read_members
-from stainseg_monai.io.listing import file_stem
 
 
 class ListedResult(NamedTuple):
@@ -25,15 +23,6 @@ def listed_results(output_dir: Path) -> list[ListedResult]:
     done = [member for member in members if member.status == DONE and read_summary(output_dir / member.folder)]
     current = [ListedResult(member.title, output_dir / member.folder, True) for member in done]
     return [*sorted(current, key=lambda result: natural_key(result.name)), *other_results(output_dir, done)]
-
-
-def current_results(output_dir: Path) -> dict[str, list[Path]]:
-    """The folders of the last run's results, by the stem of their input's file. Several inputs may share a stem."""
-    folders = defaultdict(list)
-    for result in listed_results(output_dir):
-        if result.is_current:
-            folders[file_stem(Path(read_summary(result.folder)["input"]))].append(result.folder)
-    return dict(folders)
 
 
 def other_results(output_dir: Path, members: Sequence[Member]) -> list[ListedResult]:

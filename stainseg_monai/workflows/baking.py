@@ -14,7 +14,7 @@ from stainseg_monai.io.listing import list_images
 from stainseg_monai.io.sources import files_of
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.stain.baking import fit_colour_map
-from stainseg_monai.workflows.evaluation import mean_scores
+from stainseg_monai.workflows.scores import mean_scores
 
 _PATCHES, _MICRONS, _PIXELS = 160, 96, 600_000
 _HELD_BACK = 4  # one column in so many

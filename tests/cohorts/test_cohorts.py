@@ -13,7 +13,7 @@ from PIL import Image
 
 from stainseg_monai.cli import main
 from stainseg_monai.cohort.outliers import EXPLANATIONS, flag_outliers
-from stainseg_monai.cohort.results import current_results
+from stainseg_monai.cohort.results import listed_results
 from stainseg_monai.core.atomic import _companion
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from tests.cohorts.running import contents, make_cohort, table, words, written
@@ -132,7 +132,7 @@ def test_the_table_has_this_runs_inputs_and_the_page_lists_other_results_apart(t
     shutil.copy(inputs / "slide0.png", inputs / "slide9.png")
     assert main(words(inputs, output)) == 0
     assert list(table(output)) == ["slide0.png", "slide9.png", "slide10.png"]
-    assert current_results(output) == {name: [output / name] for name in ("slide0", "slide9", "slide10")}
+    assert [result.folder.name for result in listed_results(output) if not result.is_current] == ["slide1", "slide2"]
     page, others = (output / "cohort.html").read_text().split('id="others"')
     assert f"<strong>{sum(int(row['nuclei']) for row in table(output).values()):,}</strong> nuclei" in page
     assert re.findall(r'href="./(\w+)/', others) == ["slide1", "slide2"]
