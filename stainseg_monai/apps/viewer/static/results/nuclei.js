@@ -14,7 +14,7 @@ const REACH_UM = 25; // a nucleus whose centre is this far outside the view may 
 
 export function addNuclei(map, result) {
   const outlines = new ol.layer.Vector({ zIndex: 3, renderOrder: null, style: outlineStyle(result.mpp) });
-  const density = new ol.layer.Image({ zIndex: 1, opacity: 0.6 });
+  const density = new ol.layer.Image({ zIndex: 1, opacity: 0.55, extent: flipBox([0, 0, result.width, result.height]) });
   const colouring = new Colouring(result, () => update());
   const toggle = byId("show-nuclei");
   let loaded = { outlines: {}, density: {} };
@@ -63,7 +63,9 @@ export function addNuclei(map, result) {
     colouring.showScale(chosen.answer);
     const commonest = !chosen.answer.range ? "Each place has the colour of its commonest type. " : "";
     show(layer, near.source ? "Click a nucleus for its measurements." : `${commonest}Zoom in for outlines.`);
-    map.once("rendercomplete", () => ticket === latest && (byId("nuclei").ariaBusy = false));
+    map.once("rendercomplete", () => {
+      if (ticket === latest) byId("nuclei").ariaBusy = false;
+    });
     map.render();
   });
 

@@ -46,9 +46,6 @@ export function createMap(slide) {
     ],
   });
   followAddress(map, slide);
-  // Tells tests and benchmarks that the view is complete.
-  map.on("rendercomplete", () => (map.getTargetElement().ariaBusy = false));
-  view.on("propertychange", () => (map.getTargetElement().ariaBusy = true));
   return map;
 }
 
