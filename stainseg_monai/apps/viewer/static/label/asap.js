@@ -10,10 +10,20 @@ export function asapXml([left, top, right, bottom], shapes) {
   };
   const header = add(xml.documentElement, "Annotations", { X: left, Y: top, W: right - left, H: bottom - top });
   // With the region among the shapes, the server also accepts one that holds no nucleus.
-  const region = { kind: "Region*", ring: [[left, top], [right, top], [right, bottom], [left, bottom]] };
+  const region = {
+    kind: "Region*",
+    ring: [
+      [left, top],
+      [right, top],
+      [right, bottom],
+      [left, bottom],
+    ],
+  };
   for (const { kind, ring } of [...shapes, region]) {
     const points = add(add(header, "Annotation", { Name: kind, Type: "Polygon", PartOfGroup: kind }), "Coordinates");
-    ring.forEach(([x, y], Order) => add(points, "Coordinate", { Order, X: (x - left).toFixed(2), Y: (y - top).toFixed(2) }));
+    ring.forEach(([x, y], Order) =>
+      add(points, "Coordinate", { Order, X: (x - left).toFixed(2), Y: (y - top).toFixed(2) }),
+    );
   }
   return new XMLSerializer().serializeToString(xml);
 }

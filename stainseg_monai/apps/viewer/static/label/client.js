@@ -12,7 +12,10 @@ export const images = async () => (await request("datastore/", { output: "all" }
 
 /** The next region to correct: its slide, and its box as [left, top, right, bottom]. */
 export async function nextRegion(strategy, model, side) {
-  const { id, bbox: [x, y, width, height] } = await post(`activelearning/${strategy}`, {}, { model, patch_size: [side, side] });
+  const {
+    id,
+    bbox: [x, y, width, height],
+  } = await post(`activelearning/${strategy}`, {}, { model, patch_size: [side, side] });
   return { slide: id, box: [x, y, x + width, y + height] };
 }
 

@@ -50,7 +50,10 @@ export class Draft extends EventTarget {
 
   /** Take the shapes `removed` out, and put those `added` in, as one step. */
   edit(removed, added) {
-    this.change({ shapes: [...this.state.shapes.filter((shape) => !removed.includes(shape)), ...added], isEdited: true });
+    this.change({
+      shapes: [...this.state.shapes.filter((shape) => !removed.includes(shape)), ...added],
+      isEdited: true,
+    });
   }
 
   start(box) {

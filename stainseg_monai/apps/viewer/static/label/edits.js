@@ -42,7 +42,12 @@ export class Edits {
     const centre = centroid(ring);
     const distance = (shape) => Math.hypot(...centroid(shape.ring).map((value, axis) => value - centre[axis]));
     const overlaps = (shape) => contains(shape.ring, centre) || contains(ring, innerPoint(shape.ring));
-    const old = selected ?? this.#draft.state.shapes.filter(isNucleus).filter(overlaps).sort((a, b) => distance(a) - distance(b))[0];
+    const old =
+      selected ??
+      this.#draft.state.shapes
+        .filter(isNucleus)
+        .filter(overlaps)
+        .sort((a, b) => distance(a) - distance(b))[0];
     if (!old) throw refusal("No outline lies there to be redrawn. For a new nucleus, use Add.");
     this.#draft.edit([old], [{ ring, kind: old.kind }]);
   }
@@ -50,18 +55,27 @@ export class Edits {
   split(stroke) {
     const cuts = this.touched(stroke)
       .filter(isNucleus)
-      .map((shape) => ({ shape, rings: split(shape.ring, stroke).filter((ring) => this.#um2(ring) >= MIN_NUCLEUS_UM2) }))
+      .map((shape) => ({
+        shape,
+        rings: split(shape.ring, stroke).filter((ring) => this.#um2(ring) >= MIN_NUCLEUS_UM2),
+      }))
       .filter(({ rings }) => rings.length > 1);
     if (!cuts.length) throw refusal("To split a nucleus, draw a line right across it, from outside to outside.");
     const parts = cuts.flatMap(({ shape, rings }) => rings.map((ring) => ({ ring, kind: shape.kind })));
-    this.#draft.edit(cuts.map(({ shape }) => shape), parts);
+    this.#draft.edit(
+      cuts.map(({ shape }) => shape),
+      parts,
+    );
   }
 
   /** The merged nucleus has the type of its largest part. */
   merge(shapes) {
     const parts = shapes.filter(isNucleus).sort((a, b) => area(b.ring) - area(a.ring));
     if (parts.length < 2) throw refusal("To merge nuclei, drag from one into the other.");
-    const ring = merge(parts.map((part) => part.ring), MERGED_GAP_UM / this.#mpp);
+    const ring = merge(
+      parts.map((part) => part.ring),
+      MERGED_GAP_UM / this.#mpp,
+    );
     if (!ring) throw refusal("These outlines lie too far apart to merge. Delete one, and redraw the other.");
     this.#draft.edit(parts, [{ ring: this.#checkSize(ring), kind: parts[0].kind }]);
   }
@@ -72,7 +86,11 @@ export class Edits {
 
   retype(shapes, kind) {
     const changed = shapes.filter((shape) => isNucleus(shape) && shape.kind !== kind);
-    if (changed.length) this.#draft.edit(changed, changed.map(({ ring }) => ({ ring, kind })));
+    if (changed.length)
+      this.#draft.edit(
+        changed,
+        changed.map(({ ring }) => ({ ring, kind })),
+      );
   }
 
   ignore(stroke) {

@@ -2,9 +2,19 @@
 
 const MAX_CELLS_PER_PIXEL = 6;
 const MAX_RASTER_SIDE = 800;
-const STEPS = [[1, 0], [0, 1], [-1, 0], [0, -1]];
+const STEPS = [
+  [1, 0],
+  [0, 1],
+  [-1, 0],
+  [0, -1],
+];
 // For each step along the edges between cells: the cell that lies ahead of a corner and to the right.
-const AHEAD_RIGHT = [[0, 0], [-1, 0], [-1, -1], [0, -1]];
+const AHEAD_RIGHT = [
+  [0, 0],
+  [-1, 0],
+  [-1, -1],
+  [0, -1],
+];
 
 export const polygon = (ring) => new ol.geom.Polygon([[...ring, ring[0]]]);
 

@@ -6,12 +6,25 @@ import { polygon } from "./geometry.js";
 
 const LABEL = { "text-font": "600 13px system-ui, sans-serif", "text-stroke-color": "#fff", "text-stroke-width": 3 };
 const STYLES = {
-  submitted: { "stroke-color": "#0a7d33", "stroke-width": 2, "fill-color": "#0a7d3322", "text-value": "Submitted", ...LABEL },
+  submitted: {
+    "stroke-color": "#0a7d33",
+    "stroke-width": 2,
+    "fill-color": "#0a7d3322",
+    "text-value": "Submitted",
+    ...LABEL,
+  },
   outside: { "stroke-color": "#111", "stroke-width": 2, "fill-color": "#ffffff66" },
   shapes: [
     {
       filter: ["==", ["get", "kind"], IGNORED],
-      style: { "stroke-color": "#222", "stroke-width": 2, "stroke-line-dash": [6, 5], "fill-color": "#88888899", "text-value": "Can't judge", ...LABEL },
+      style: {
+        "stroke-color": "#222",
+        "stroke-width": 2,
+        "stroke-line-dash": [6, 5],
+        "fill-color": "#88888899",
+        "text-value": "Can't judge",
+        ...LABEL,
+      },
     },
     { else: true, style: { "stroke-color": ["get", "colour"], "stroke-width": 2 } },
   ],
@@ -36,7 +49,10 @@ export class DraftLayers {
       const outside = boxShape([0, 0, slide.width, slide.height]);
       if (box) outside.appendLinearRing(boxShape(box).getLinearRing(0));
       this.#fill("outside", box ? [new ol.Feature(outside)] : []);
-      this.#fill("shapes", shapes.map((shape) => this.#feature(shape)));
+      this.#fill(
+        "shapes",
+        shapes.map((shape) => this.#feature(shape)),
+      );
     };
     draft.addEventListener("change", show);
     show();
@@ -47,7 +63,10 @@ export class DraftLayers {
   }
 
   highlight(shapes) {
-    this.#fill("selection", shapes.map((shape) => this.#feature(shape)));
+    this.#fill(
+      "selection",
+      shapes.map((shape) => this.#feature(shape)),
+    );
   }
 
   showShapes(isShown) {

@@ -18,7 +18,9 @@ import { addTraining } from "./training.js";
 /** Fill a list with the server's choices. The browser remembers the one taken; at first it is the server's default. */
 function offer(id, choices, onChange = () => {}) {
   const [list, key] = [byId(id), `stainseg ${id}`];
-  list.append(...Object.keys(choices).map((name) => Object.assign(new Option(name), { title: choices[name].description })));
+  list.append(
+    ...Object.keys(choices).map((name) => Object.assign(new Option(name), { title: choices[name].description })),
+  );
   if (Object.hasOwn(choices, localStorage.getItem(key))) list.value = localStorage.getItem(key);
   list.onchange = () => onChange(localStorage.setItem(key, list.value));
   return list.value;
@@ -37,7 +39,10 @@ function addUndo(draft) {
 
 reporting(async () => {
   const [info, images] = await Promise.all([client.info(), client.images()]);
-  const slides = Object.entries(images).map(([name, { labels }]) => ({ name, caption: labels.final ? `${name} ✓` : name }));
+  const slides = Object.entries(images).map(([name, { labels }]) => ({
+    name,
+    caption: labels.final ? `${name} ✓` : name,
+  }));
   if (!slides.length) throw refusal("The studies folder holds no slide. Put some there, and reload this page.");
   const model = offer("model", info.models, () => location.reload());
   offer("strategy", info.strategies);

@@ -88,7 +88,9 @@ export class Regions {
   async #outline() {
     const asked = this.#draft.state;
     byId("draft-state").textContent = "The model is outlining the nuclei…";
-    const { outlines, types } = await client.infer(this.#model, this.#slide.name, asked.box).finally(() => this.#showState());
+    const { outlines, types } = await client
+      .infer(this.#model, this.#slide.name, asked.box)
+      .finally(() => this.#showState());
     if (this.#draft.state !== asked) return; // the user has gone on meanwhile
     const round = (point) => point.map((value) => Math.round(value * 100) / 100);
     const nuclei = outlines.map((ring, index) => ({ ring: ring.map(round), kind: types?.[index] ?? UNTYPED }));

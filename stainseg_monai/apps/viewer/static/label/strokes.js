@@ -2,7 +2,10 @@
 
 import { flip } from "../shared/slide_map.js";
 
-const STYLE = [{ "stroke-color": "#000", "stroke-width": 4 }, { "stroke-color": "#fff", "stroke-width": 2 }];
+const STYLE = [
+  { "stroke-color": "#000", "stroke-width": 4 },
+  { "stroke-color": "#fff", "stroke-width": 2 },
+];
 
 /**
  * `activeTool()` gives the tool in hand. If it has `onStroke`, that is called with each finished stroke, in slide

@@ -19,13 +19,24 @@ export function addTools(map, draft, edits, layers, colours, onBox) {
       action(argument);
     });
   // Such a tool works on what it is dragged over, or at once on the selection.
-  const onShapes = (action) => ({ onShapes: editing(action), onStroke: editing((stroke) => action(edits.touched(stroke))) });
+  const onShapes = (action) => ({
+    onShapes: editing(action),
+    onStroke: editing((stroke) => action(edits.touched(stroke))),
+  });
   const drawing = (action) => ({ onStroke: editing(action) });
 
   const tools = {
     Select: { key: "S", hint: "Drag to move the slide. Click a nucleus to select it; Shift adds more." },
-    Add: { key: "A", hint: "Draw around a nucleus that has no outline.", ...drawing((stroke) => edits.add(stroke, kind)) },
-    Delete: { key: "D", hint: "Click an outline, or drag over several.", ...onShapes((shapes) => edits.remove(shapes)) },
+    Add: {
+      key: "A",
+      hint: "Draw around a nucleus that has no outline.",
+      ...drawing((stroke) => edits.add(stroke, kind)),
+    },
+    Delete: {
+      key: "D",
+      hint: "Click an outline, or drag over several.",
+      ...onShapes((shapes) => edits.remove(shapes)),
+    },
     Redraw: {
       key: "R",
       hint: "Draw a better outline over the old one.",

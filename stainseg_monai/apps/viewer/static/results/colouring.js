@@ -57,7 +57,9 @@ export class Colouring {
     const { colour } = this.query;
     const name = colour === "density" || colour === "type" ? "Nuclei per mm²" : title(colour);
     const texts = [`${range[0] ? "≤ " : ""}${formatNumber(range[0])}`, name, `≥ ${formatNumber(range[1])}`];
-    byId("scale").querySelectorAll("span").forEach((span, index) => (span.textContent = texts[index]));
+    byId("scale")
+      .querySelectorAll("span")
+      .forEach((span, index) => (span.textContent = texts[index]));
   }
 }
 

@@ -16,7 +16,14 @@ export function addLeftOut(map, { name, width, height, left_out: { kinds, is_map
     const source = pictureSource(url("viewer/left_out", { slide: name }), [width, height], false);
     const layer = new ol.layer.Image({ source, opacity: 0.45, zIndex: 2 });
     map.addLayer(layer);
-    panel.append(element("h2", {}, checkbox(true, (isShown) => layer.setVisible(isShown), heading)), ...rows);
+    panel.append(
+      element(
+        "h2",
+        {},
+        checkbox(true, (isShown) => layer.setVisible(isShown), heading),
+      ),
+      ...rows,
+    );
   } else {
     const hint = "This result does not record where. Run the slide again to see it.";
     panel.append(element("h2", {}, heading), ...rows, element("p", { className: "hint" }, hint));

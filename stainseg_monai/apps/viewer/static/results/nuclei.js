@@ -14,7 +14,11 @@ const REACH_UM = 25; // a nucleus whose centre is this far outside the view may 
 
 export function addNuclei(map, result) {
   const outlines = new ol.layer.Vector({ zIndex: 3, renderOrder: null, style: outlineStyle(result.mpp) });
-  const density = new ol.layer.Image({ zIndex: 1, opacity: 0.55, extent: flipBox([0, 0, result.width, result.height]) });
+  const density = new ol.layer.Image({
+    zIndex: 1,
+    opacity: 0.55,
+    extent: flipBox([0, 0, result.width, result.height]),
+  });
   const colouring = new Colouring(result, () => update());
   const toggle = byId("show-nuclei");
   let loaded = { outlines: {}, density: {} };
@@ -24,7 +28,8 @@ export function addNuclei(map, result) {
     const view = map.getView();
     const needed = ol.extent.buffer(view.calculateExtent(), REACH_UM / result.mpp);
     const held = loaded.outlines;
-    if (held.key === JSON.stringify(query) && held.answer.ids && ol.extent.containsExtent(held.extent, needed)) return held;
+    if (held.key === JSON.stringify(query) && held.answer.ids && ol.extent.containsExtent(held.extent, needed))
+      return held;
     const extent = ol.extent.buffer(needed, MARGIN_PIXELS * view.getResolution());
     const answer = await request("viewer/outlines", { ...query, box: flipBox(extent).map(Math.round) });
     const features = answer.ids?.map((id, index) => {

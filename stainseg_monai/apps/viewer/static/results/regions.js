@@ -34,7 +34,11 @@ export async function addRegions(map, result) {
     const count = element("span", { className: "count" }, nuclei === null ? "" : `${formatNumber(nuclei)} nuclei`);
     return element("li", { className: "row" }, link, count);
   });
-  const heading = element("h2", {}, checkbox(true, (isShown) => layer.setVisible(isShown), "Regions"));
+  const heading = element(
+    "h2",
+    {},
+    checkbox(true, (isShown) => layer.setVisible(isShown), "Regions"),
+  );
   byId("regions").append(heading, element("ul", {}, ...rows));
   byId("regions").hidden = false;
 }

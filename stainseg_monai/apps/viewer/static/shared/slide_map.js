@@ -75,8 +75,12 @@ export function tileLayer(slide, tiles, query) {
     transition: 0,
   });
   // An image's error event carries no reason, so the server is asked for it.
-  source.once("tileloaderror", reporting(({ tile }) => request("viewer/tile", tileQuery(tile.getTileCoord()))));
-  if (!tiles.is_whole) notify("This large slide is stored without a pyramid, so its own pixels show only when zoomed in.");
+  source.once(
+    "tileloaderror",
+    reporting(({ tile }) => request("viewer/tile", tileQuery(tile.getTileCoord()))),
+  );
+  if (!tiles.is_whole)
+    notify("This large slide is stored without a pyramid, so its own pixels show only when zoomed in.");
   return new ol.layer.Tile({ source, extent, maxResolution: tiles.is_whole ? Infinity : resolutions[0] * 1.5 });
 }
 

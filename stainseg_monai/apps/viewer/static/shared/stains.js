@@ -11,7 +11,9 @@ const TITLES = { original: "Original", normalized: "Normalized", swipe: "Swipe" 
 export function addStains(map, slide) {
   const stains = Object.keys(slide.stains);
   const query = (stain) => ({ slide: slide.name, stain });
-  const layers = Object.fromEntries(stains.map((stain) => [stain, tileLayer(slide, slide.stains[stain], query(stain))]));
+  const layers = Object.fromEntries(
+    stains.map((stain) => [stain, tileLayer(slide, slide.stains[stain], query(stain))]),
+  );
   Object.values(layers).forEach((layer) => map.addLayer(layer));
   const whole = stains.find((stain) => slide.stains[stain].is_whole);
   addOverview(map, slide, slide.stains[whole], query(whole));
