@@ -9,30 +9,26 @@ import numpy as np
 import orjson
 from PIL import Image, ImageColor
 
+from stainseg_monai.analysis.outputs.summaries import Summary
 from stainseg_monai.apps.viewer.replies import Reply
+from stainseg_monai.stain.survey import EXCLUDED
 
-# By the name in the summary's `quality`: the title, the colour, and the grey level in `tissue.png`.
-_LEFT_OUT = {
-    "ink_mm2": ("Ink", "#ff3b30", 64),
-    "blur_mm2": ("Out of focus", "#ff9500", 128),
-    "fold_mm2": ("Folded", "#333333", 192),
-}
+_LEFT_OUT = {"ink": ("Ink", "#ff3b30"), "blur": ("Out of focus", "#ff9500"), "fold": ("Folded", "#00b7ff")}
 
 
-def left_out_areas(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    areas = summary.get("quality", {})
+def left_out_areas(summary: Summary) -> list[dict[str, Any]]:
     return [
-        {"title": title, "colour": colour, "mm2": areas[name]}
-        for name, (title, colour, _) in _LEFT_OUT.items()
-        if areas.get(name)
+        {"title": title, "colour": colour, "mm2": area}
+        for reason, (title, colour) in _LEFT_OUT.items()
+        if (area := summary.get("quality", {}).get(f"{reason}_mm2"))
     ]
 
 
 def left_out_picture(tissue_mask: Path) -> Reply:
     """The mask with a palette that colours what was left out, and is transparent elsewhere."""
     palette = np.zeros((256, 4), np.uint8)
-    for _, colour, level in _LEFT_OUT.values():
-        palette[level] = ImageColor.getcolor(colour, "RGBA")
+    for reason, (_, colour) in _LEFT_OUT.items():
+        palette[EXCLUDED[reason]] = ImageColor.getcolor(colour, "RGBA")
     picture = Image.open(tissue_mask).convert("L")
     picture.putpalette(palette.tobytes(), "RGBA")
     picture.save(png := io.BytesIO(), "PNG", compress_level=1)

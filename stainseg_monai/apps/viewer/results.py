@@ -5,14 +5,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from stainseg_monai.analysis.outputs.jobs import SUMMARY, read_summary
-from stainseg_monai.analysis.outputs.writing import RESULT_FORMAT
+from stainseg_monai.analysis.outputs.summaries import RESULT_FORMAT, SUMMARY, read_summary
 from stainseg_monai.apps.viewer.density import RAMP
 from stainseg_monai.apps.viewer.nuclei import ResultNuclei
-from stainseg_monai.apps.viewer.originals import find_original
+from stainseg_monai.apps.viewer.originals import open_original
 from stainseg_monai.apps.viewer.overlays import left_out_areas
 from stainseg_monai.apps.viewer.replies import NotFound
 from stainseg_monai.apps.viewer.tiles import describe_tiles
+from stainseg_monai.cohort.results import ListedResult, listed_results
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.slides.opening import open_slide
@@ -31,7 +31,7 @@ class OpenResult:
             raise StainsegError(f"{folder}: written by a newer stainseg; upgrade to view it")
         summary, self._notices = self._summary, list[str]()
         normalized = self._open_normalized()
-        original, notice = find_original(folder, summary, normalized, slides)
+        original, notice = open_original(folder, summary, normalized, slides)
         self._notices += [notice] if notice else []
         self._stains = {
             name: slide for name, slide in {"original": original, "normalized": normalized}.items() if slide
@@ -68,8 +68,8 @@ class OpenResult:
         summary, area = self._summary, self._summary["scanned_area"]
         flags = [FLAGS.get(flag, flag) for flag in summary.get("flags", [])]
         types = summary.get("types", {})
-        # Before there were flags, the tissue mask did not show what was left out.
-        is_mapped = "flags" in summary and bool(self.optional("tissue.png"))
+        # In format 1, the tissue mask does not show what was left out.
+        is_mapped = summary["format"] > 1 and bool(self.optional("tissue.png"))
         return {
             **{key: summary[key] for key in ("width", "height", "nuclei", "tissue_mm2")},
             "mpp": summary["mpp_xy"][0],  # the scale bar is horizontal
@@ -110,13 +110,12 @@ class Results:
 
     def listed(self) -> list[dict[str, str]]:
         """Looks afresh, so that a run in progress can be watched."""
-        folders = [self._folder] if read_summary(self._folder) else sorted(self._folder.glob("[!.]*"))
-        summaries = {folder: summary for folder in folders if (summary := read_summary(folder))}
-        self._folders = {_printable(folder.name): folder for folder in summaries}
-        return [
-            {"name": name, "caption": " · ".join([name, *summaries[folder].get("flags", [])])}
-            for name, folder in self._folders.items()
-        ]
+        if summary := read_summary(self._folder):
+            found = [ListedResult(summary["input"], self._folder, True)]
+        else:
+            found = listed_results(self._folder)
+        self._folders = {_printable(result.folder.name): result.folder for result in found}
+        return [{"name": _printable(result.folder.name), "caption": _caption(result)} for result in found]
 
     def open(self, name: str) -> OpenResult:
         """A name is only looked up among the results, and is never made into a path."""
@@ -127,6 +126,11 @@ class Results:
 
     def _open(self, folder: Path, modified_ns: int) -> OpenResult:
         return OpenResult(folder, self._slides)
+
+
+def _caption(result: ListedResult) -> str:
+    remarks = [*read_summary(result.folder).get("flags", []), *([] if result.is_current else ["earlier run"])]
+    return _printable(" · ".join([result.name, *remarks]))
 
 
 def _printable(name: str) -> str:

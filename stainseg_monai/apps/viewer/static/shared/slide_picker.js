@@ -4,11 +4,8 @@ import { openSlide, rememberSlide, slideInAddress } from "./address.js";
 import { byId } from "./dom.js";
 import { notify, reporting } from "./notices.js";
 
-const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
-
 /** `slides` have a `name` and a `caption`. Returns the name of the one to show. */
 export function pickSlide(slides) {
-  slides = slides.toSorted((a, b) => naturalOrder(a.caption, b.caption));
   const name = slideInAddress() ?? slides[0].name;
   const list = byId("slides");
   list.append(...slides.map((slide) => new Option(slide.caption, slide.name)));
