@@ -159,7 +159,8 @@ def test_the_command_opens_the_browser_on_an_old_result_whose_slide_has_gone(pag
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
             announcement, _ = server.stdout.readline(), server.stdout.readline()
-            assert (url := json.loads(opened.read_text())) in announcement
+            url = json.loads(opened.read_text())
+            assert url in announcement
             page.on("request", lambda request: asked.append(request.url))
             show(page, url, slide="tile")
         finally:
