@@ -31,7 +31,8 @@ def test_every_small_core_on_dim_glass_is_analysed_even_if_the_overview_misses_i
     assert summary_of(folder)["tissue_mm2"] < 2 * 4 * (64 * 0.5) ** 2 / 1e6
 
 
-def test_a_fit_with_one_stain_falls_back_and_says_so(analyzer, tmp_path):
+def test_a_fit_with_one_stain_falls_back_and_says_so(tmp_path):
+    analyzer = Analyzer(normalizer="vahadane", device="cpu")
     eosin = np.random.default_rng(0).uniform(0.3, 0.9, (80, 80, 1)) * STAINS[1]
     tifffile.imwrite(tmp_path / "eosin.tif", from_density(eosin).astype(np.uint8))
     assert "typical hue" in summary_of(analyse_file(analyzer, tmp_path / "eosin.tif", tmp_path, 0.5))["notes"][0]

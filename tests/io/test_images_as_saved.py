@@ -14,7 +14,7 @@ from PIL import Image, ImageCms
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.analysis.outputs.writing import analyse_file
 from stainseg_monai.io.annotations.labels import read_labels
-from stainseg_monai.io.annotations.shapes import MAX_ANNOTATION_BYTES, read_shapes
+from stainseg_monai.io.annotations.reading import MAX_ANNOTATION_BYTES, read_annotations
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.io.slides.opening import open_slide, read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
@@ -133,10 +133,10 @@ def test_scan_bounds_are_recorded_and_qupath_gets_its_own_origin(analyzer, clean
     assert summary["scanned_area"] == {"x": 320, "y": 160, "width": 230, "height": 150}
     assert summary["nuclei"] == pytest.approx(analyzer(clean, 0.5).count, abs=3)
     assert tifffile.imread(folder / "labels.ome.tif").shape == (summary["height"], summary["width"]) == (500, 800)
-    canvas, cropped = (read_shapes(folder / name) for name in ("nuclei.geojson", "nuclei.qupath.geojson"))
-    assert np.allclose(
-        [s.geometry.bounds for s in canvas], np.add([s.geometry.bounds for s in cropped], (320, 160) * 2)
+    canvas, cropped = (
+        read_annotations(folder / name).geometries for name in ("nuclei.geojson", "nuclei.qupath.geojson")
     )
+    assert np.allclose([s.bounds for s in canvas], np.add([s.bounds for s in cropped], (320, 160) * 2))
 
 
 def fluorescence(rgb):
@@ -188,7 +188,7 @@ def test_annotations_past_the_limit_are_refused_unread(tmp_path):
     with (tmp_path / "huge.geojson").open("wb") as file:
         file.truncate(MAX_ANNOTATION_BYTES + 1)
     with pytest.raises(StainsegError, match="limit of 500 MB"):
-        read_shapes(tmp_path / "huge.geojson")
+        read_annotations(tmp_path / "huge.geojson")
 
 
 def test_a_folder_yields_its_images_by_name_or_content_and_mentions_only_visible_strays(clean, tmp_path, caplog):

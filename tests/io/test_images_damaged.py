@@ -11,11 +11,11 @@ from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from tests.io.slides import ome_tiff
 
-SCAN = synthetic_tissue(150, 230, seed=3)[0]
+SCAN = synthetic_tissue(160, 240, seed=3)[0]
 
 
 def aperio(path):
-    header = "Aperio Image Library v12\n230x150|MPP = 0.5"
+    header = "Aperio Image Library v12\n240x160|MPP = 0.5"
     with tifffile.TiffWriter(path) as writer:
         writer.write(SCAN, tile=(64, 64), compression="jpeg", description=header, metadata=None)
         writer.write(SCAN[::3, ::3], compression="jpeg", description=header, metadata=None)
@@ -34,12 +34,13 @@ SAVERS = {
         ["a.jp2", "a.png", "a.bmp", "a.webp"], lambda path: Image.fromarray(SCAN).save(path, lossless=True)
     ),
     "plain.tif": lambda path: tifffile.imwrite(path, SCAN),
+    "plain tiles.tif": lambda path: tifffile.imwrite(path, SCAN, tile=(32, 48)),
     "libtiff.tif": lambda path: Image.fromarray(SCAN).save(path, compression="jpeg"),
     "scenes.ome.tif": lambda path: ome_tiff(path, ("1", SCAN, 0.5), ("2", SCAN[::-1], 0.5)),
     "imagej.tif": lambda path: tifffile.imwrite(path, np.moveaxis(SCAN, 2, 0), imagej=True, truncate=True),
     **{
         f"{codec}.tif": lambda path, codec=codec: tifffile.imwrite(path, SCAN, tile=(64, 64), compression=codec)
-        for codec in ("jpeg", "jpeg2000", "zlib", "lzw", "zstd")
+        for codec in ("jpeg", "jpeg2000", "zlib", "lzw", "zstd", "packbits")
     },
 }
 

@@ -47,6 +47,7 @@ def pages(path, *images):
         [("Image0", LABEL, None), ("Image1", SCAN, 0.5)],
         [("Image0", LABEL, 12, TILED), ("Image1", SCAN, 0.5)],
         [("Image0", LABEL, None), ("Image1", SCAN, None, TILED)],
+        [("Image0", LABEL, 0.5), ("Image1", SCAN, 0.5, TILED)],
         [("Thumbnail", SMALL_LABEL, None), ("tumour overview", SCAN, 0.5)],
         [("a #1", SCAN, 0.5), ("a #2", SCAN[::2, ::2], 0.5), ("a #3", SCAN[::4, ::4], 1)],
     ],
@@ -225,6 +226,22 @@ def test_each_czi_scene_counts_from_its_own_corner(tmp_path):
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(StainsegError, match=r"a\.czi: .*truncated or damaged"):
         read_image(path)
+
+
+def test_a_czi_is_read_zoomed_out_where_it_has_a_pyramid(tmp_path, monkeypatch):
+    pytest.importorskip("pylibCZIrw")
+    monkeypatch.setattr("stainseg_monai.io.slides.czi._has_pyramid", lambda reader: True)  # the writer makes none
+    wide = np.tile(blurred(SCAN, 3), (1, 10, 1))
+    with open_slide(czi_file(tmp_path / "a.czi", {(-33, 7): [wide]})) as slide:
+        assert slide.downsamples == [1, 2, 4]
+        assert np.abs(np.int16(slide.read_reduced(slide.bounds, 2)) - wide[::2, ::2]).mean() < 3
+
+
+def test_pages_in_a_rare_colour_space_are_refused_rather_than_read_as_the_first(tmp_path):
+    first, second = (Image.fromarray(pixels).convert("CMYK") for pixels in (SCAN, OTHER))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=[second])
+    with pytest.raises(StainsegError, match="other than RGB"):
+        open_slide(tmp_path / "a.tif")
 
 
 def test_a_format_without_its_extra_names_the_extra(tmp_path, monkeypatch):

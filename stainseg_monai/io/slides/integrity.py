@@ -111,13 +111,14 @@ def _check_page(name: str, page: tifffile.TiffPage | tifffile.TiffFrame, shift: 
     if start + length > file.size:
         raise damaged(name, UNFINISHED)
     file.open()
+    span = start + length - page.dataoffsets[0]
     if length and layout.compression in ENDS_WITH_MARKER:
         file.seek(start)
         if lacks_end_marker(file.read(length)):
             raise damaged(name, UNFINISHED)
-    elif layout.is_contiguous:
-        row = layout.imagewidth * layout.shaped[-1] * layout.bitspersample // 8
-        if _stops_inside_a_row(file, page.dataoffsets[0], shift + layout.nbytes, row):
+    elif layout.compression == COMPRESSION.NONE and span == shift + sum(page.databytecounts):
+        row = (layout.tilewidth or layout.imagewidth) * layout.shaped[-1] * layout.bitspersample // 8
+        if _stops_inside_a_row(file, page.dataoffsets[0], span, row):
             raise damaged(name, UNFINISHED)
 
 

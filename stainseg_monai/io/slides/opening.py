@@ -22,7 +22,7 @@ from stainseg_monai.io.slides.refusals import SLIDE_SUFFIXES, check_holds_scan, 
 from stainseg_monai.io.slides.scenes import scenes_among
 from stainseg_monai.io.slides.slide import ArraySlide, Slide, check_untiled_size, damaged, needs_extra
 from stainseg_monai.io.slides.stacks import Stack, StackSlide
-from stainseg_monai.io.slides.tiff import is_plain_colour, tiff_stacks
+from stainseg_monai.io.slides.tiff import is_plain_colour, rare_colour_stack, tiff_stacks
 from stainseg_monai.io.slides.vendor import VendorSlide
 
 IMAGE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp"}
@@ -167,6 +167,8 @@ def _open_stack(name: str, stack: Stack, cleanup: ExitStack) -> Slide:
 def _open_tiff_stack(path: Path, stack: Stack, vendor: str | None, cleanup: ExitStack) -> Slide:
     if is_plain_colour(stack.header):
         return _open_stack(str(path), stack, cleanup)
+    if len(stack.fields[0]) > 1:
+        raise rare_colour_stack(str(path))
     if vendor and stack.header.index == 0 and not any(stack.orientation):
         return VendorSlide(path)
     slide = PictureSlide(path, stack.header.index)

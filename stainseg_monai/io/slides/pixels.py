@@ -11,7 +11,7 @@ from stainseg_monai.core.errors import StainsegError
 _WHITE_PADDING = 0xFF00
 _PRIMARIES = ("red", "green", "blue")
 _FLUOROPHORE = re.compile(
-    r"dapi|hoechst|fitc|tritc|[gry]fp|cy ?\d|alexa|af ?\d{3}|opal|atto|texas|rhodamin|cherry|draq|phalloidin|fluor",
+    r"(?<![a-z])(dapi|hoechst|fitc|tritc|e?[gry]fp|cy ?\d|alexa|af ?\d{3}|opal|atto|texas ?red|rhodamin|mcherry|draq)",
     re.IGNORECASE,
 )
 

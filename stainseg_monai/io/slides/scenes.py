@@ -12,7 +12,7 @@ from stainseg_monai.io.slides.stacks import Stack, is_reduction
 _PHOTO = r"(label|macro|overview|preview|thumb|thumbnail|barcode)[\W_]*(image|img|photo)?[\W_\d]*"
 _ONLY_PHOTO_WORDS = re.compile(rf"(.* - |.*\[|slide[\W_]*)?({_PHOTO}|map)", re.IGNORECASE)
 _ENDS_AS_PHOTO = re.compile(rf"(?:(?P<slide>.*)[\W_])?{_PHOTO}", re.IGNORECASE)
-_NAMED_AS_SCENE = re.compile(r"scene|region|\d+x", re.IGNORECASE)
+_NAMED_AS_SCENE = re.compile(r"scene|region|\d+x(?!\d)", re.IGNORECASE)
 COARSEST_SCAN_MPP = 1.5  # objectives of 10× and up; photos and overview scans are coarser
 
 
@@ -30,7 +30,9 @@ def is_photo_beside_slide(path: Path, slide_suffixes: frozenset[str]) -> bool:
 
 
 def only_photos(name: str) -> StainsegError:
-    return StainsegError(f"{name}: holds only a slide's label, overview or thumbnail; give the file with the scan")
+    return StainsegError(
+        f"{name}: going by its name, holds only a slide's label, overview or thumbnail; give the file with the scan"
+    )
 
 
 def scenes_among(name: str, stacks: list[Stack]) -> list[Stack]:
@@ -79,29 +81,32 @@ def _is_reduced_copy(stack: Stack, stacks: list[Stack]) -> bool:
 
 def _certain_scans(name: str, stacks: list[Stack]) -> list[Stack]:
     """An image without a telling name could still be a photo, so it needs a sign that it is a scan."""
-    if not (scans := [stack for stack in stacks if _is_fine(stack)]):
-        scans = [stack for stack in stacks if stack.is_tiled] or stacks
-        main = max(scans, key=_area)
-        scans = [
-            stack
-            for stack in scans
-            if stack.pixel_size == main.pixel_size
-            and (stack.levels[0] == main.levels[0] or stack.levels[1:] or _NAMED_AS_SCENE.search(stack.title))
-        ]
+    main = max(stacks, key=lambda stack: (_is_fine(stack), stack.is_tiled, _area(stack)))
+    scans = [stack for stack in stacks if stack is main or _is_scan_like(stack, main)]
     if left_out := len(stacks) - len(scans):
         warn_once(
-            f"{name}: left out {left_out} of its images, which may be photos of the slide as they record no pixel "
-            "size of a scan; export any that is a scan as a file of its own"
+            f"{name}: left out {left_out} of its images, which may be photos of the slide, as nothing marks them "
+            "as scans; export any that is a scan as a file of its own"
         )
         scans = [replace(stack, facts={**stack.facts, "images_left_out": left_out}) for stack in scans]
     return scans
+
+
+def _is_scan_like(stack: Stack, main: Stack) -> bool:
+    if _NAMED_AS_SCENE.search(stack.title):
+        return _is_fine(stack) or stack.pixel_size in (None, main.pixel_size)
+    if main.is_tiled and not stack.is_tiled:
+        return False
+    has_form_of_scan = stack.levels[0] == main.levels[0] or len(stack.levels) > 1
+    return _is_fine(stack) or (stack.pixel_size == main.pixel_size and has_form_of_scan)
 
 
 def _split_fields(stack: Stack) -> list[Stack]:
     """Pages or time points that all show the same tissue are focal planes. Otherwise each is a scene."""
     if len(stack.fields) == 1:
         return [stack]
-    first, *others = stack.opened([planes[0] for planes in stack.fields])
-    if all(show_same_field(other, first) for other in others):
+    pages = stack.opened([planes[0] for planes in stack.fields])
+    middle = pages.pop(len(pages) // 2)
+    if all(show_same_field(page, middle) for page in pages):
         return [replace(stack, fields=[[plane for planes in stack.fields for plane in planes]])]
     return [replace(stack, fields=[planes]) for planes in stack.fields]

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -16,6 +17,7 @@ from stainseg_monai.io.slides.levels import TiledLevel
 from stainseg_monai.io.slides.metadata import Description, page_title, tiff_descriptions
 from stainseg_monai.io.slides.orientation import Orientation
 from stainseg_monai.io.slides.pixels import Channel, check_depth, not_colour, onto_white, rgb_channels
+from stainseg_monai.io.slides.refusals import needs_converting
 from stainseg_monai.io.slides.scenes import is_photo_title
 from stainseg_monai.io.slides.slide import check_untiled_size, damaged
 from stainseg_monai.io.slides.stacks import Stack, is_reduction, plane_indices
@@ -33,6 +35,10 @@ def _is_mislabelled_rgb(page: tifffile.TiffPage) -> bool:
     """Bio-Formats tags all JPEG as YCbCr, even separate red, green and blue planes, which tifffile then refuses."""
     is_planar_jpeg = page.planarconfig == PLANARCONFIG.SEPARATE and page.compression == COMPRESSION.JPEG
     return is_planar_jpeg and page.photometric == PHOTOMETRIC.YCBCR and page.parent.is_ome
+
+
+def rare_colour_stack(name: str) -> StainsegError:
+    return needs_converting(Path(name), "holds several pages or focal planes, in a colour space other than RGB")
 
 
 def tiff_stacks(name: str, tiff: tifffile.TiffFile) -> list[Stack]:
@@ -133,6 +139,8 @@ class _Level(TiledLevel):
         self._name, self._lock, series = source.name, source.lock, source.levels[level]
         self._layout = layout = series.keyframe
         self._order = None
+        if not is_plain_colour(layout):
+            raise rare_colour_stack(self._name)
         if layout.samplesperpixel == 1:
             planes = [planes[index] for index in rgb_channels(self._name, len(planes), source.channels)]
         elif layout.samplesperpixel < 3:
