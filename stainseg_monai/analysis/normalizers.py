@@ -21,7 +21,7 @@ from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain import guided
 from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.mapping import colour_map_of
+from stainseg_monai.stain.mapping import FittedColourMap
 from stainseg_monai.stain.methods import DEFAULT_METHOD, METHOD_NAMES, METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
@@ -49,7 +49,9 @@ class FittedNormalizer:
         return self.tile(self.slide.read(box), box, None)
 
     def read_whole(self) -> np.ndarray:
-        return self.read(self.slide.bounds)
+        """The normalized pixels of the whole image, for when nothing else will be read."""
+        raw = self.slide.read(self.slide.bounds)
+        return self.colour_map.once(raw) if self.colour_map else raw
 
     def tile(self, raw: np.ndarray, window: Box, seen: Seen | None) -> np.ndarray:
         """The same for a tile's `window`, whose `raw` pixels have been read already."""
@@ -117,7 +119,7 @@ class GuidedNormalizer(Normalizer):
             return FittedNormalizer(slide)
         seen = self.reference.sample and describe_guided(self._detector, None, self.reference.sample, pixel_size)
         transfer = partial(guided.transfer, source=source, reference=seen or self.reference.guided_description)
-        return FittedNormalizer(slide, colour_map_of(transfer, sample))
+        return FittedNormalizer(slide, FittedColourMap(transfer, sample))
 
     def _content(self) -> bytes:
         return f"{self.name} {self._detector.id}".encode()

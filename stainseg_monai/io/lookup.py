@@ -19,6 +19,19 @@ def lattice(nodes: int = NODES) -> np.ndarray:
     return np.stack(np.meshgrid(axis, axis, axis, indexing="ij")[::-1], axis=-1).reshape(-1, 3)
 
 
+def nodes_around(rgb: np.ndarray) -> np.ndarray:
+    """The rows of `lattice()` that mapping these H×W×3 uint8 pixels draws on."""
+    # An even level from 8k to 8k + 6 lies between nodes k and k + 1.
+    cells = NODES - 1
+    counts = np.asarray(cv2.calcHist([np.ascontiguousarray(rgb)], [2, 1, 0], None, [cells] * 3, [0, 256] * 3))
+    used = np.zeros((NODES,) * 3, bool)
+    used[:cells, :cells, :cells] = counts.reshape((cells,) * 3) > 0
+    flat = used.reshape(-1)
+    for step in (1, NODES, NODES**2):
+        flat[step:] |= flat[:-step].copy()
+    return np.flatnonzero(flat)
+
+
 class ColourTable:
     """Maps colours by trilinear interpolation. `outputs` holds the new colour for each row of `lattice`.
 
@@ -26,16 +39,21 @@ class ColourTable:
     pixels are interpolated one by one. Once many have come, a table of all 128³ colours is faster, with equal results.
     """
 
+    # Built on first use, but not by `cached_property`, whose one lock would queue all threads.
+    _planes: np.ndarray | None = None
+    _table: np.ndarray | None = None
+    _pixels_mapped = 0
+
     def __init__(self, outputs: np.ndarray) -> None:
         self.outputs = outputs
         self.nodes = round(len(outputs) ** (1 / 3))
-        self._pixels_mapped = 0
-        # Not `cached_property`, whose one lock would queue all threads.
-        self._planes: np.ndarray | None = None
-        self._table: np.ndarray | None = None
 
     def __getstate__(self) -> dict:
         return {**vars(self), "_pixels_mapped": 0, "_planes": None, "_table": None}
+
+    def once(self, rgb: np.ndarray) -> np.ndarray:
+        """Map the only pixels that this table will see, which a subclass may do faster."""
+        return self(rgb)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
         """Map H×W×3 uint8 pixels."""
@@ -80,11 +98,11 @@ class ColourTable:
         return table.reshape(-1)
 
     def _blue_planes(self) -> np.ndarray:
-        """For each even level of blue, the green × red nodes as fixed-point RGBA."""
+        """For each even level of blue, the green × red nodes in fixed point, with a fourth channel for speed."""
         if self._planes is None:
-            grid = np.zeros((self.nodes**3, 4), np.uint16)
-            for channel in range(3):
-                grid[:, channel] = self.outputs[:, channel].clip(0, 255) * _FIXED_POINT + 0.5
+            channels = np.ascontiguousarray(self.outputs.T, np.float32)
+            fixed = cv2.addWeighted(channels, _FIXED_POINT, channels, 0, 0, dtype=cv2.CV_16U)[:, None]
+            grid = cv2.merge([*fixed, fixed[0]])
             stretch = np.array([[1, 0, 0], [0, 2 * (self.nodes - 1) / 255, 0]])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             planes = cv2.warpAffine(

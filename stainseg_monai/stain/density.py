@@ -14,6 +14,11 @@ def to_density(rgb: np.ndarray, glass: np.ndarray | np.floating = WHITE) -> np.n
     return np.log((glass + 1) / (rgb + 1.0))
 
 
+def planar_density(pixels: np.ndarray, glass: np.ndarray) -> np.ndarray:
+    """The 3×N float32 densities of N×3 pixels. NumPy works through planes much faster than through rows of three."""
+    return to_density(np.ascontiguousarray(pixels.T, np.float32), glass.astype(np.float32)[:, None])
+
+
 def from_density(density: np.ndarray, glass: np.ndarray | np.floating = WHITE) -> np.ndarray:
     return (glass + 1) * np.exp(-density) - 1
 
@@ -30,9 +35,15 @@ def from_lab(lab: np.ndarray) -> np.ndarray:
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return vectors / np.maximum(np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True)), 1e-12)
 
 
 def stain_basis(stains: np.ndarray) -> np.ndarray:
     """3×3 rows: hematoxylin, eosin, and the direction that neither explains."""
-    return unit_rows(np.vstack([stains, np.cross(stains[0], stains[1])]))
+    (a, b, c), (d, e, f) = rows = stains.tolist()  # `np.cross` would take a tenth of a tile's whole fit
+    return unit_rows(np.array([*rows, [b * f - c * e, c * d - a * f, a * e - b * d]]))
+
+
+def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """The values at these shares of the sorted last axis. On a small sample, `np.quantile` is five times as slow."""
+    return np.sort(values)[..., [round(share * (values.shape[-1] - 1)) for share in shares]]

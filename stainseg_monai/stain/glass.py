@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from stainseg_monai.stain.density import SCANNER_GLASS
+from stainseg_monai.stain.density import SCANNER_GLASS, quantiles
 
 PADDING_LEVEL = 4  # no channel of unscanned black padding is brighter, even after JPEG compression
 _NOISE = 6  # grey levels by which a pixel of glass may differ from the glass's colour
@@ -24,7 +24,7 @@ def glass_colour(pixels: np.ndarray) -> np.ndarray:
         return np.full(3, SCANNER_GLASS)
     # Pure white may be padding around tinted glass, so a wide peak below it comes first.
     is_white = planes.min(axis=0) >= 254
-    if is_white.mean() > _MIN_SHARE:
+    if np.count_nonzero(is_white) > _MIN_SHARE * len(is_white):
         peak = _bright_peak(planes.compress(~is_white, axis=1), _WIDE_SHARE)
         return np.full(3, 255.0) if peak is None else peak
     peak = _bright_peak(planes, _MIN_SHARE)
@@ -53,7 +53,7 @@ def _bright_peak(planes: np.ndarray, min_share: float) -> np.ndarray | None:
         return None
     is_peak &= levels >= levels[is_peak].max() - 3 * _NOISE
     near = planes.compress(np.abs(green - np.argmax(in_peak * is_peak)) <= _NOISE, axis=1)
-    colour = np.median(near, axis=1)
+    colour = quantiles(near, 0.5)[:, 0].astype(np.float64)
     share = (np.abs(near - colour[:, None]).max(axis=0) <= _NOISE - 2).sum() / len(green)
     # Pale tissue can form a peak too, so the pinker a peak is, the more of the sample it must hold.
     needed = np.interp(_magenta(colour), _DOUBTFUL_MAGENTA, (_MIN_SHARE / 2, _WIDE_SHARE), right=np.inf)
@@ -63,7 +63,7 @@ def _bright_peak(planes: np.ndarray, min_share: float) -> np.ndarray | None:
 
 def _beyond_palest_tissue(planes: np.ndarray) -> np.ndarray:
     """Grey, at the brightness that the palest pixels would have without their stain."""
-    palest = planes.compress(planes[1] >= np.percentile(planes[1], 99.5), axis=1).mean(axis=1)
+    palest = planes.compress(planes[1] >= quantiles(planes[1], 0.995), axis=1).mean(axis=1)
     level = max(palest[1] * np.exp(2 * max(_magenta(palest), 0)), palest.max())
     # Only a clearly dim lamp departs from the usual level, so that a crop and its slide agree.
     return np.full(3, np.interp(level, (0, 80, 160, 200), (SCANNER_GLASS, 120, 170, SCANNER_GLASS)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from stainseg_monai.core.geometry import CELL
 from stainseg_monai.stain.cells import NEIGHBOURS, cell_means
-from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, to_density
+from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, planar_density, to_density
 from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.ink import may_be_ink
 from stainseg_monai.stain.methods import Description
@@ -135,7 +135,7 @@ def _nuclearity(planes: np.ndarray, strength: np.ndarray, anchors: np.ndarray) -
 
 
 def _anchor(pixels: np.ndarray, glass: np.ndarray, band: tuple[float, float]) -> np.ndarray:
-    density = to_density(np.ascontiguousarray(pixels.T, np.float32), glass.astype(np.float32)[:, None])
+    density = planar_density(pixels, glass)
     first, last = (int(quantile * len(pixels)) for quantile in band)
     chosen = np.argpartition(density.sum(axis=0), (first, last))[first : last + 1]
     return density.take(chosen, axis=1).mean(axis=1, dtype=np.float64)

@@ -1,37 +1,49 @@
 """Turn a method's change of optical density into a colour map that leaves glass, ink and black alone."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from stainseg_monai.io.lookup import lattice
+from stainseg_monai.io.lookup import NODES, lattice, nodes_around
 from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.density import from_density, to_density
-from stainseg_monai.stain.sampling import ColourSample, thinned
+from stainseg_monai.stain.density import from_density, planar_density, to_density
+from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.tissue import away_from_glass
 
 Transfer = Callable[[np.ndarray], np.ndarray]  # from N×3 optical densities to N×3
+_FEW_COLOURS_BELOW = 3 * 512**2
 
 
-def colour_map_of(transfer: Transfer, sample: ColourSample, strength: float = 1.0) -> ColourMap:
-    """The map that applies `transfer` to the colours of the stain in `sample`, and fades out towards all others.
+class FittedColourMap(ColourMap):
+    """Applies `transfer` to the colours of the stain in `sample`, and fades out towards all other colours.
 
-    With a `strength` below 1, colours move only that share of the way.
+    With a `strength` below 1, colours move only that share of the way. Nodes are computed when they are first needed.
     """
-    colours, glass = _planar_lattice(), sample.glass.astype(np.float32)[:, None]
-    density = to_density(colours, glass)
-    weight = strength * away_from_glass(density.max(axis=0)) * _likeness_to_stain(density, sample)
-    changed = np.flatnonzero(weight > 0)
-    if not len(changed):
-        return ColourMap(lattice())
-    before = colours.take(changed, axis=1)
-    moved = transfer(density.take(changed, axis=1).T).T.astype(np.float32, order="C")
-    after = before + weight.take(changed) * (from_density(moved, glass).clip(0, 255) - before)
-    outputs = colours.copy()
-    for channel in range(3):
-        outputs[channel, changed] = after[channel]
-    return ColourMap(outputs.T)
+
+    def __init__(self, transfer: Transfer, sample: ColourSample, strength: float = 1.0) -> None:
+        self._transfer, self._strength = transfer, strength
+        self._glass, self._hue_limits = sample.glass.astype(np.float32)[:, None], _hue_limits(sample)
+        self.nodes = NODES
+
+    @cached_property
+    def outputs(self) -> np.ndarray:  # type: ignore[override]
+        return self._outputs(np.arange(NODES**3))
+
+    def once(self, rgb: np.ndarray) -> np.ndarray:
+        if rgb.size > _FEW_COLOURS_BELOW:
+            return self(rgb)
+        return ColourMap(self._outputs(nodes_around(rgb)))(rgb)
+
+    def _outputs(self, nodes: np.ndarray) -> np.ndarray:
+        """The table, with the identity at all but these nodes."""
+        before = _planar_lattice().take(nodes, axis=1)
+        density = to_density(before, self._glass)
+        weight = self._strength * away_from_glass(density.max(axis=0)) * _likeness_to_stain(density, *self._hue_limits)
+        moved = self._transfer(density.T).T.astype(np.float32, order="C")
+        outputs = _planar_lattice().copy()
+        outputs[:, nodes] = before + weight * (from_density(moved, self._glass).clip(0, 255) - before)
+        return outputs.T
 
 
 @cache
@@ -47,14 +59,20 @@ def _hues(density: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (red - green) * per_total, (green - (red + blue) / 2) * per_total, (blue - red) / np.maximum(green, 0.1)
 
 
-def _likeness_to_stain(density: np.ndarray, sample: ColourSample) -> np.ndarray:
-    """From 1 for the hues of H&E to 0 for those of ink, blood, pigment and dust. The slide's own hues always count."""
-    own = to_density(np.ascontiguousarray(thinned(sample.stained, 1000).T), sample.glass[:, None])
-    own_blue, own_purple, own_red = np.sort(_hues(own), axis=1)
-    tail = len(own_blue) // 20
-    blue_from = max(0.0, float(own_blue[-1 - tail]) + 0.02)
-    grey_from = float(np.clip(0.7 * own_purple[tail], 0.02, 0.05))
-    red_from = max(0.48, float(own_red[len(own_red) // 2]) + 0.12)
+def _hue_limits(sample: ColourSample) -> tuple[float, float, float]:
+    """Where a hue starts to be too blue, too grey and too red for H&E. The slide's own hues are always within."""
+    pixels = sample.stained[:: len(sample.stained) // 1000 + 1]
+    blue, purple, red = np.sort(_hues(planar_density(pixels, sample.glass)), axis=1)
+    tail = len(pixels) // 20
+    return (
+        max(0.0, float(blue[-1 - tail]) + 0.02),
+        min(max(0.7 * float(purple[tail]), 0.02), 0.05),
+        max(0.48, float(red[len(red) // 2]) + 0.12),
+    )
+
+
+def _likeness_to_stain(density: np.ndarray, blue_from: float, grey_from: float, red_from: float) -> np.ndarray:
+    """From 1 for the hues of H&E to 0 for those of ink, blood, pigment and dust."""
     blue, purple, red = _hues(density)
     likeness = np.minimum((blue_from + 0.04 - blue) / 0.04, 2 * purple / grey_from - 1)
     # A pale pixel's redness is mostly noise.

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import cv2
 import numpy as np
 
-from stainseg_monai.stain.density import from_lab, stain_basis, to_lab
+from stainseg_monai.stain.density import from_lab, quantiles, stain_basis, to_lab
 from stainseg_monai.stain.estimation import macenko_stains, vahadane_stains
 
 Description = dict[str, np.ndarray]
@@ -34,8 +35,8 @@ class Unmixing:
 
     def describe(self, density: np.ndarray) -> Description:
         stains = self.estimate(density)
-        amounts = density @ np.linalg.inv(stain_basis(stains))[:, :2]
-        return {"stains": stains, "peaks": np.percentile(amounts, 99, axis=0)}
+        amounts = np.linalg.inv(stain_basis(stains))[:, :2].T @ density.T
+        return {"stains": stains, "peaks": quantiles(amounts, 0.99)[:, 0]}
 
     def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
         gain = _gain(source["peaks"], reference["peaks"])
@@ -49,15 +50,15 @@ class Reinhard:
     """Match the tissue's mean and spread in CIELAB (after Reinhard et al., 2001)."""
 
     def describe(self, density: np.ndarray) -> Description:
-        lab = to_lab(density).astype(np.float64)
-        return {"mean": lab.mean(axis=0), "spread": lab.std(axis=0)}
+        mean, spread = cv2.meanStdDev(to_lab(density)[None])
+        return {"mean": mean[:, 0], "spread": spread[:, 0]}
 
     def transfer(self, density: np.ndarray, source: Description, reference: Description) -> np.ndarray:
         lab = to_lab(density)
         gain = np.minimum(_gain(source["spread"], reference["spread"]), _MAX_LAB_GAIN)
         moved = (lab - source["mean"]) * gain + reference["mean"]
         # As a difference, so that the round trip's own error cancels.
-        return density + from_lab(moved) - from_lab(lab)
+        return density + np.subtract(*np.split(from_lab(np.concatenate([moved, lab])), 2))
 
 
 METHODS: dict[str, Method] = {

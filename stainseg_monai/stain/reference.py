@@ -10,9 +10,9 @@ import numpy as np
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.density import stain_basis, to_density
+from stainseg_monai.stain.density import quantiles, stain_basis, to_density
 from stainseg_monai.stain.guided import estimated_description, standard_description
-from stainseg_monai.stain.mapping import colour_map_of
+from stainseg_monai.stain.mapping import FittedColourMap
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.sampling import ColourSample
 
@@ -73,7 +73,7 @@ class Reference:
             return None
         source, reference = sample.described(method), self.descriptions[method]
         transfer = partial(METHODS[method].transfer, source=source, reference=reference)
-        return colour_map_of(transfer, sample, _evidence_of_nuclei(sample))
+        return FittedColourMap(transfer, sample, _evidence_of_nuclei(sample))
 
     @cached_property
     def guided_description(self) -> Description:
@@ -90,5 +90,5 @@ class Reference:
 
 def _evidence_of_nuclei(sample: ColourSample) -> float:
     """From 0 to 1. Where no pixels absorb much more red than the rest, a classical fit would invent hematoxylin."""
-    red = np.sort(sample.stained[:, 0], kind="stable")
-    return float(np.interp(to_density(red[len(red) // 200], red[len(red) // 2] + 0.0), (0.1, 0.2), (0, 1)))
+    darkest, typical = quantiles(sample.stained[:, 0].astype(np.float32), 0.005, 0.5)
+    return float(np.interp(to_density(darkest, typical), (0.1, 0.2), (0, 1)))

@@ -12,7 +12,7 @@ import numpy as np
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
-from stainseg_monai.stain.density import SCANNER_GLASS, to_density
+from stainseg_monai.stain.density import SCANNER_GLASS, planar_density, quantiles, to_density
 from stainseg_monai.stain.glass import glass_colour, white_balanced
 from stainseg_monai.stain.ink import beside_strokes, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
@@ -21,7 +21,7 @@ from stainseg_monai.stain.patches import PatchFinder
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
 _MAX_IMAGES = 64
-_SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2800
+_SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2000
 _MIN_STAINED_PIXELS = 30
 _READ_WHOLE_BELOW = 4_200_000
 _PATCH, _TISSUE_PATCHES, _INK_STEP = 256, 160, 8
@@ -49,8 +49,7 @@ class ColourSample:
 
     def described(self, method: str) -> Description:
         if method not in self.descriptions:
-            density = to_density(np.asfortranarray(self.stained), self.glass)
-            self.descriptions[method] = METHODS[method].describe(density)
+            self.descriptions[method] = METHODS[method].describe(planar_density(self.stained, self.glass).T)
         return self.descriptions[method]
 
     @property
@@ -62,7 +61,11 @@ class ColourSample:
     @cached_property
     def typical_density(self) -> float:
         """The tissue's median optical density in green."""
-        return float(to_density(np.median(self.stained[:, 1]), self.glass[1])) if len(self.stained) else 0.0
+        return (
+            float(to_density(quantiles(self.stained[:, 1].astype(np.int16), 0.5)[0], self.glass[1]))
+            if len(self.stained)
+            else 0.0
+        )
 
     @property
     def is_blank(self) -> bool:
@@ -81,7 +84,7 @@ class ColourSample:
         balanced = white_balanced(pixels, glass)
         is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
-        return cls(stained, glass, _is_other_stain(thinned(balanced.compress(is_clean, axis=0), 8000)))
+        return cls(stained, glass, _is_other_stain(balanced.compress(is_clean, axis=0)[:: len(pixels) // 8000 + 1]))
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
@@ -94,8 +97,8 @@ class ColourSample:
                 draws.append(draw)
                 kept.append(image)
         if len(draws) > 1:
-            glass = glass_colour(thinned(np.concatenate([draw.glance for draw in draws]), _SAMPLE_PIXELS))
-            sample = cls.of_pixels(thinned(np.concatenate([draw.pixels for draw in draws]), 2 * _SAMPLE_PIXELS), glass)
+            glass = glass_colour(_thinned(np.concatenate([draw.glance for draw in draws]), _SAMPLE_PIXELS))
+            sample = cls.of_pixels(_thinned(np.concatenate([draw.pixels for draw in draws]), 2 * _SAMPLE_PIXELS), glass)
         elif draws:
             sample = replace(cls.of_pixels(draws[0].pixels, draws[0].glass), boxes=draws[0].boxes)
         return replace(sample, images=tuple(kept))
@@ -113,8 +116,8 @@ class _Draw(NamedTuple):
 def _draw(slide: Slide) -> _Draw:
     if slide.bounds.area <= _READ_WHOLE_BELOW:
         rgb = slide.read(slide.bounds)
-        count = min(max(slide.bounds.area // 24, _SMALL_SAMPLE_PIXELS), _SAMPLE_PIXELS)
-        check_brightfield(slide.name, glance := thinned(rgb, count))
+        count = min(max(slide.bounds.area // 32, _SMALL_SAMPLE_PIXELS), _SAMPLE_PIXELS)
+        check_brightfield(slide.name, glance := _thinned(rgb, count))
         glass = glass_colour(glance)
         return _Draw(_clear_of_ink(rgb, glass, count), glance, glass)
     finder, patches = PatchFinder(slide), {}
@@ -132,20 +135,20 @@ def _draw(slide: Slide) -> _Draw:
 
 def _is_other_stain(balanced: np.ndarray) -> bool:
     """Whether the coloured pixels are mostly blue or brown, or many are, as with a counterstain, DAB or trichrome."""
-    density = to_density(np.ascontiguousarray(balanced.T, np.float32), np.float32(SCANNER_GLASS))
+    density = planar_density(balanced, np.full(3, SCANNER_GLASS))
     strength = np.sqrt(np.square(density).sum(axis=0))
     # Grey has no hue to judge: it is dust, the coverslip's edge, or the lamp's shading.
     is_coloured = (np.ptp(density, axis=0) > 0.06) & (density.max(axis=0) > 0.1)
-    if is_coloured.sum() < _MIN_STAINED_PIXELS:
+    if (count := np.count_nonzero(is_coloured)) < _MIN_STAINED_PIXELS:
         return False
     red, green, blue = (density / np.maximum(strength, 1e-3)).compress(is_coloured, axis=1)
     pinkness, purpleness = green - red, green - (red + blue) / 2
     is_dab = (purpleness < 0.1) & (blue > green) & (red > 0.2) & (strength[is_coloured] > 0.6)
-    is_mostly_other = (pinkness < 0.08).mean() > 0.5 or (purpleness < 0.1).mean() > 0.5
-    return bool(is_mostly_other or is_dab.mean() > 0.1 or (pinkness < -0.1).mean() > 0.25)
+    allowed_shares = ((pinkness < 0.08, 0.5), (purpleness < 0.1, 0.5), (is_dab, 0.1), (pinkness < -0.1, 0.25))
+    return any(np.count_nonzero(is_odd) > share * count for is_odd, share in allowed_shares)
 
 
-def thinned(pixels: np.ndarray, count: int) -> np.ndarray:
+def _thinned(pixels: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the pixels, as N×3, chosen at random but always alike."""
     flat = pixels.reshape(-1, 3)
     return flat if len(flat) <= count else flat.take(_chosen(len(flat), count), axis=0)
@@ -160,4 +163,4 @@ def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray, count: int) -> np.ndarray:
     inked = beside_strokes(white_balanced(rgb[::_INK_STEP, ::_INK_STEP], glass))
     if inked is not None:
         rgb = rgb[cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0]
-    return thinned(rgb, count)
+    return _thinned(rgb, count)
