@@ -31,7 +31,7 @@ def picture_in_srgb(picture: Image.Image, profile: bytes, name: str) -> Image.Im
 
 @lru_cache(4)
 def table_to_srgb(profile: bytes) -> ColourTable | None:
-    """None if the profile is sRGB's, or as good as."""
+    """A lookup table from the profile's colours to sRGB, or None if they differ by at most two grey levels."""
     colours = np.rint(lattice(_NODES)).astype(np.uint8)
     converted = np.asarray(picture_in_srgb(Image.fromarray(colours[None]), profile, "an image"))[0].astype(np.float32)
     return ColourTable(converted) if np.abs(converted - colours).max() > 2 else None

@@ -28,9 +28,9 @@ def encode_jpeg(pixels: np.ndarray) -> bytes:
 
 
 class TilePyramid(ABC):
-    """Pieces are H×W×3 uint8 colours or H×W integer ids, and must cover `bounds` exactly once.
+    """A pyramid built from pieces of H×W×3 uint8 colours or H×W integer ids, which must cover `bounds` exactly once.
 
-    A file holds its tiles in order, so finished tiles wait, compressed, in a nameless file beside it.
+    A file holds its tiles in order, so finished tiles wait, compressed, in a temporary file beside it.
     """
 
     def __init__(self, path: Path, bounds: Box, colour: bool, tile: int = TILE) -> None:

@@ -1,4 +1,4 @@
-"""Refuse colour files that are not brightfield, in which no nucleus would be found and no one would know why."""
+"""Refuse greyscale and fluorescence saved as RGB, which would otherwise give no nuclei and no reason."""
 
 import numpy as np
 
@@ -13,10 +13,12 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
     if len(pixels) < _ENOUGH_TO_TELL:
         return
     red, green, blue = pixels.T
-    brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    is_mid_tone = (brightest > 40) & (brightest < 200)
-    if is_mid_tone.mean() > 0.1 and len(np.unique(brightest)) > 48 and _is_grey(pixels):
+    brightest = np.maximum(np.maximum(red, green), blue)
+    if _is_grey(pixels) and ((brightest > 40) & (brightest < 200)).mean() > 0.1 and len(np.unique(brightest)) > 48:
         raise StainsegError(f"{name}: greyscale, though saved with three channels; {_REMEDY}")
+    if np.count_nonzero(brightest < 40) < 0.3 * len(pixels):
+        return
+    darkest = np.minimum(np.minimum(red, green), blue)
     glowing, translucent = ((brightest > 50) & (darkest < 0.4 * brightest)).mean(), (darkest > 60).mean()
     if (brightest < 30).mean() > 0.3 and glowing > max(0.002, 3 * translucent):
         raise StainsegError(f"{name}: bright on black, as fluorescence is; {_REMEDY}")
@@ -29,6 +31,7 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
 
 def _is_grey(pixels: np.ndarray) -> bool:
     """Whether the channels vary together around one mean, as three copies or focal planes of a grey image do."""
-    if np.ptp(pixels.mean(axis=0)) > 1:
+    sums = [int(channel.sum(dtype=np.uint64)) for channel in pixels.T]
+    if max(sums) - min(sums) > len(pixels) or np.ptp(pixels, axis=0).min() == 0:
         return False
     return bool(np.corrcoef(pixels.T).min() > 0.6 and np.percentile(np.ptp(pixels, axis=1), 99.5) < 100)

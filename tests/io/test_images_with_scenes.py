@@ -182,6 +182,22 @@ def test_three_planes_that_are_not_red_green_and_blue_are_refused(described, axe
         open_slide(channels(tmp_path / "a.tif", [0, 1, 2], described, axes))
 
 
+def test_an_ome_tiff_with_a_file_for_each_channel_is_read_whole_or_not_at_all(tmp_path):
+    paths = [tmp_path / f"c{c}.ome.tif" for c in range(3)]
+    places = "".join(
+        f'<TiffData FirstC="{c}" PlaneCount="1"><UUID FileName="{path.name}">urn:uuid:{c}</UUID></TiffData>'
+        for c, path in enumerate(paths)
+    )
+    sizes = 'DimensionOrder="XYCZT" Type="uint8" SizeX="230" SizeY="150" SizeC="3" SizeZ="1" SizeT="1"'
+    for c, path in enumerate(paths):
+        xml = f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels {sizes}>{places}</Pixels></Image></OME>'
+        tifffile.imwrite(path, SCAN[..., c], description=xml, metadata=None)
+    assert np.array_equal(read_image(paths[1]), SCAN) and files_of_slide(paths[1]) == paths
+    paths[2].unlink()
+    with pytest.raises(StainsegError, match="planes are missing"):
+        read_image(paths[0])
+
+
 def zarr_image(group, pixels, axes, name="", labels=()):
     scales = [{"x": 250, "y": 500}.get(axis, 1) for axis in axes]
     datasets = []

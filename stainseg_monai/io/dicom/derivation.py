@@ -38,7 +38,7 @@ def concept(code: Code) -> list[Dataset]:
 
 
 def _plain(text: str) -> str:
-    """Text that is the same in any character set, and has none of the separators of values and parameters."""
+    """Reduce text to ASCII, without the characters that separate DICOM values or our parameters."""
     return re.sub(r"[^ -~]|[\\,=]", "_", text)[:64]
 
 
@@ -78,14 +78,14 @@ class Derivation:
         return np.multiply(self.bounds[2:], self._spacing_mm).tolist()
 
     def source_reference(self) -> Dataset:
-        """The finest level. A concatenation is referred to as the whole that it was cut from."""
+        """A reference to the finest level. A concatenation is referred to as the whole that it was cut from."""
         uid = self.source.get("SOPInstanceUIDOfConcatenationSource", self.source.SOPInstanceUID)
         return item(ReferencedSOPClassUID=self.source.SOPClassUID, ReferencedSOPInstanceUID=uid)
 
     def header(
         self, sop_class: UID, modality: str, series: tuple[UID, int, str], syntax: UID = ExplicitVRLittleEndian
     ) -> Dataset:
-        """A new instance, in the series of this UID, number and description."""
+        """Start the header of a new instance. `series` is the UID, number and description of its series."""
         source, (series_uid, series_number, description) = self.source, series
         header = hd.SOPClass(
             study_instance_uid=source.StudyInstanceUID,
@@ -147,7 +147,7 @@ class Derivation:
             ],
             LossyImageCompression="00",
         )
-        # Once lossy, always lossy: a result keeps its source's history.
+        # The standard wants an image that derives from a lossy one to say so.
         if self.source.get("LossyImageCompression") == "01":
             image.update(self.source[0x00282110:0x00282115])
         return image

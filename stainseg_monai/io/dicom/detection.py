@@ -11,7 +11,7 @@ HAS_EXTRA = all(map(find_spec, ("highdicom", "wsidicom")))
 
 
 def is_dicom(path: Path) -> bool:
-    """By content, as archives export files under any name. DICOMDIR only lists the others."""
+    """Whether a file is DICOM by its content, as archives export under any name. DICOMDIR is only an index."""
     if not path.is_file() or path.name.upper() == "DICOMDIR":
         return False
     try:
@@ -26,7 +26,7 @@ def dicom_files_in(folder: Path) -> list[Path]:
 
 
 def only_series_in(folder: Path) -> Path:
-    """A file of the folder's series."""
+    """Return a file of the folder's DICOM series, and refuse a folder with none or several."""
     files = dicom_files_in(folder)
     if len({series_uid(file) for file in files}) != 1:
         raise StainsegError(f"{folder}: is a folder, and not that of one DICOM series; name a file in it")
@@ -34,7 +34,7 @@ def only_series_in(folder: Path) -> Path:
 
 
 def series_uid(path: Path) -> str | None:
-    """None for a file that is not DICOM, or is too damaged to tell."""
+    """The UID of a file's series, or None if the file is not DICOM or is too damaged to tell."""
     if not is_dicom(path):
         return None
     if HAS_EXTRA:

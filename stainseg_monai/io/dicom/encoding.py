@@ -1,4 +1,4 @@
-"""Write DICOM files whose bulk never stands in memory."""
+"""Write DICOM files piece by piece, so that their pixels and outlines are never all in memory."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ FRAGMENT_HEAD_BYTES = 8
 
 
 class DicomStream:
-    """Explicit VR, little endian. Elements must come in the order of their tags.
+    """Writes elements as explicit VR, little endian. They must come in the order of their tags.
 
     pydicom copies a value from an open file piece by piece, but builds each sequence in memory. Here a sequence has
     no stated length, so that its items can follow one by one.

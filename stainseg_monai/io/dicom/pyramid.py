@@ -19,7 +19,7 @@ _FRAME_BYTES = TILE * TILE * 3
 
 
 class DicomPyramidWriter(TilePyramid):
-    """`paths` are for the levels, finest first; those that are not needed stay unused."""
+    """Writes each level to the next of `paths`, finest first. Paths beyond the last level stay unused."""
 
     def __init__(self, paths: Sequence[Path], derivation: Derivation, lossy: bool) -> None:
         super().__init__(paths[0], derivation.bounds, colour=True)

@@ -28,7 +28,7 @@ _DIMENSIONS = {
 
 
 class SegmentationWriter:
-    """Pieces of the mask may overlap. They wait as bits until `settle_above` says that no more will touch them."""
+    """Collects pieces of the mask, which may overlap, and writes each tile once `settle_above` says it is complete."""
 
     def __init__(self, path: Path, derivation: Derivation) -> None:
         self._path, self._derivation = path, derivation
@@ -38,7 +38,7 @@ class SegmentationWriter:
         self._lock = threading.Lock()
 
     def add(self, box: Box, mask: np.ndarray) -> None:
-        """From any thread. The box's left and right must be multiples of 8."""
+        """Add a piece, from any thread. The box's left and right must be multiples of 8."""
         bits = np.packbits(mask, axis=1, bitorder="little")
         for frame in box.cells(TILE, TILE):
             part = _in_bytes(frame.clip(box))

@@ -1,7 +1,9 @@
 """Pixel sizes and channels, as OME-XML, ImageJ, Aperio and plain TIFF tags record them."""
 
 import re
+import struct
 import unicodedata
+from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -51,6 +53,16 @@ def ome_descriptions(xml: str | bytes) -> list[Description]:
         for image in ElementTree.fromstring(xml).findall("{*}Image")
         if (pixels := image.find("{*}Pixels")) is not None
     ]
+
+
+def ome_file_names(path: Path) -> list[str]:
+    """The files over which an OME-TIFF says that its planes are spread. Empty if it is damaged or no OME-TIFF."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            places = ElementTree.fromstring(tiff.ome_metadata or "<none/>").iterfind(".//{*}TiffData/{*}UUID")
+            return sorted({Path(name).name for place in places if (name := place.get("FileName"))})
+    except (OSError, ValueError, LookupError, SyntaxError, struct.error):
+        return []
 
 
 def _ome_pixel_size(pixels: ElementTree.Element) -> PixelSize | None:

@@ -17,6 +17,7 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.io.dicom.detection import HAS_EXTRA, dicom_files_in, is_dicom, only_series_in, series_uid
 from stainseg_monai.io.slides.integrity import check_tiff
+from stainseg_monai.io.slides.metadata import ome_file_names
 from stainseg_monai.io.slides.picture import PictureSlide
 from stainseg_monai.io.slides.refusals import SLIDE_SUFFIXES, check_holds_scan, needs_converting, unopenable
 from stainseg_monai.io.slides.scenes import scenes_among
@@ -91,6 +92,8 @@ def files_of_slide(path: Path) -> list[Path]:
         return [path, *sorted(path.with_suffix("").glob("*"))]
     if path.suffix.lower() in (".vms", ".vmu"):
         return sorted(path.parent.glob(f"{glob.escape(path.stem)}*"))
+    if ".ome." in path.name.lower() and len(names := ome_file_names(path)) > 1 and path.name in names:
+        return [file for file in map(path.with_name, names) if file.is_file()]
     return [path]
 
 

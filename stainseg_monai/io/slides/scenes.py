@@ -72,7 +72,8 @@ def _is_reduced_copy(stack: Stack, stacks: list[Stack]) -> bool:
             # A level may be padded or cut short, so a factor near a whole number is taken to be that number.
             factor = round(factor) if abs(factor / round(factor) - 1) < 0.02 else factor
             try:
-                if show_same_field(*other.opened(other.fields[0][:1]), *stack.opened(stack.fields[0][:1]), factor):
+                fine, coarse = (image.opened(image.fields[0][:1])[0] for image in (other, stack))
+                if show_same_field(fine, coarse, factor):
                     return True
             except StainsegError:  # reported if that image turns out to be a scene
                 continue

@@ -30,7 +30,7 @@ class Stack:
     title: str
     levels: list[Box]
     pixel_size: PixelSize | None
-    fields: list[list[Plane]]
+    fields: Sequence[Sequence[Plane]]
     measures_depth: bool = False
     is_tiled: bool = True
     icc_profile: bytes | None = None

@@ -101,7 +101,7 @@ def _is_photo_page(series: tifffile.TiffPageSeries, plane: int) -> bool:
 
 def _plane_axes(series: tifffile.TiffPageSeries) -> tuple[str, list[int]]:
     """The names and sizes of the dimensions along which the series' 2D planes lie."""
-    axes, shape = "", []
+    axes, shape = "", list[int]()
     for axis, size in zip(series.axes, series.shape, strict=True):
         if size > 1 and np.prod(shape) < _plane_count(series):
             axes, shape = axes + axis, [*shape, size]
