@@ -22,10 +22,10 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
     glowing, translucent = ((brightest > 50) & (darkest < 0.4 * brightest)).mean(), (darkest > 60).mean()
     if (brightest < 30).mean() > 0.3 and glowing > max(0.002, 3 * translucent):
         raise StainsegError(f"{name}: bright on black, as fluorescence is; {_REMEDY}")
-    # Unlike flat black padding, a dim signal varies. Unlike tissue and glass, it has next to nothing bright.
-    dim = brightest[(brightest > 5) & (brightest < 60)]
-    is_dark = (brightest < 40).mean() > 0.5
-    if is_dark and len(dim) > max(0.01, 50 * translucent) * len(pixels) and dim.std() > 2:
+    # A dim signal stands out from its background, which black ink and padding do not, and has next to nothing bright.
+    background = np.median(brightest)
+    signal = ((brightest > 1.5 * background + 5) & (brightest < 100)).mean()
+    if background < 40 and signal > max(0.005, 20 * translucent):
         raise StainsegError(f"{name}: dim on black, as weak fluorescence is; {_REMEDY}")
 
 

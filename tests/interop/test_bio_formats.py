@@ -69,7 +69,7 @@ def test_coordinates_for_qupath_point_at_the_same_pixels(bio_formats, tissue, tm
 def test_a_slide_converted_as_our_messages_advise_gives_its_scan_alone(other_software, real_data, tmp_path):
     source, jar = real_data / "formats/slides/CMU-1-Small-Region.svs", other_software / "bioformats/jars/*"
     bfconvert = ["java", "-cp", jar, "loci.formats.tools.ImageConverter", "-no-upgrade"]
-    options = ["-noflat", "-bigtiff", "-tilex", "512", "-tiley", "512", "-compression", "JPEG"]
+    options = ["-noflat", "-bigtiff", "-compression", "JPEG"]
     subprocess.run([*bfconvert, *options, source, converted := tmp_path / "a.ome.tif"], check=True, capture_output=True)
     with tifffile.TiffFile(converted) as tiff, open_slide(converted) as slide:
         assert len(tiff.series) > 1 and scene_names(converted) == ["scene1"] and not slide.facts

@@ -166,6 +166,11 @@ def test_what_cannot_be_analysed_is_refused_with_its_cause(save, cause, clean, a
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_a_tile_of_nothing_but_black_ink_is_no_fluorescence(analyzer):
+    ink = np.random.default_rng(0).normal((30, 22, 27), 2.5, (128, 128, 3)).astype(np.uint8)
+    assert analyzer(ink, 0.5).count == 0
+
+
 def test_black_padding_is_neither_fluorescence_nor_tissue(analyzer, clean):
     padded, alone = analyzer(np.pad(clean, [(0, 300), (0, 300), (0, 0)]), 0.5), analyzer(clean, 0.5)
     assert padded.count == pytest.approx(alone.count, abs=3)

@@ -46,7 +46,7 @@ def check_holds_scan(path: Path, vendor: str | None) -> None:
 def needs_converting(path: Path, cause: str) -> StainsegError:
     return StainsegError(
         f"{path}: {cause}; convert it to OME-TIFF with QuPath, or with Bio-Formats: "
-        f"`bfconvert -noflat -bigtiff -tilex 512 -tiley 512 -compression JPEG SLIDE{path.suffix} SLIDE.ome.tif`"
+        f"`bfconvert -noflat -bigtiff -compression JPEG SLIDE{path.suffix} SLIDE.ome.tif`"
     )
 
 
