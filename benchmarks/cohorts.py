@@ -36,12 +36,13 @@ def areas() -> None:
 
 
 def tile_folder(count: int) -> Path:
-    """CAMELYON16's tiles of 256², as PNG. Past the 910th they come again, mirrored."""
+    """CAMELYON16's tiles of 256², as PNG. Past the last they come again, mirrored."""
     folder, files = WORK / f"tiles_{count}", sorted((DATA / "stain/camelyon16").glob("*/*.jpg"))
     if len(list(folder.glob("*.png"))) < count:
         folder.mkdir(parents=True, exist_ok=True)
+        tiles = [rgb for file in files if (rgb := np.asarray(Image.open(file))).mean() > 60]  # none that is all ink
         for number in range(count):
-            rgb = read_image(files[number % len(files)])[:: 1 if number < len(files) else -1]
+            rgb = tiles[number % len(tiles)][:: 1 if number < len(tiles) else -1]
             Image.fromarray(rgb).save(folder / f"{number:04}.png", compress_level=1)
     return folder
 

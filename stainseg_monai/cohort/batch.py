@@ -21,7 +21,6 @@ from stainseg_monai.cohort.progress import Progress
 from stainseg_monai.cohort.work import Outcome, Work, is_small
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
-from stainseg_monai.io.slides.vendor import check_opens_safely
 from stainseg_monai.io.sources import Source, check_shared_mpp
 
 logger = logging.getLogger(__name__)
@@ -88,14 +87,13 @@ class Batch:
         if len(self.sources) > 1:
             with suppress(pickle.PicklingError, AttributeError, TypeError):  # a detector that a config has built
                 return ChildProcess(work)
-        for source in self.sources if len(self.sources) == 1 else ():
-            check_opens_safely(source.image)
         return InProcess(work)
 
     def _identify(self, executor: InProcess) -> dict[Source, Identity | Outcome]:
         """Every file is opened first, so that its fault shows now and not hours later."""
         inputs: dict[Source, Identity | Outcome] = {}
-        results = executor.map(Work.identify, self.sources, self._analyzer.workers)
+        identify = Work.identify if executor.survives_crashes else Work.identify_with_care
+        results = executor.map(identify, self.sources, self._analyzer.workers)
         for source, result in zip(self.sources, results, strict=True):
             inputs |= result if isinstance(result, dict) else {source: _as_outcome(source, result)}
         return inputs

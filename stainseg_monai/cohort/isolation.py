@@ -35,6 +35,8 @@ class Crash(Exception):
 class InProcess:
     """Calls a function on `work` and each of some items, on threads of this process."""
 
+    survives_crashes = False
+
     def __init__(self, work: Any) -> None:
         self._work = work
 
@@ -49,8 +51,12 @@ class InProcess:
 class ChildProcess(InProcess):
     """The same in a child process, which is started anew after a crash. Everything must be picklable."""
 
+    survives_crashes = True
+
     def __init__(self, work: Any) -> None:
         self._pickled_work = pickle.dumps(work)
+        if b"__main__" in self._pickled_work:
+            raise pickle.PicklingError("the child cannot import what the main script defines")
         self._process: subprocess.Popen | None = None
 
     def map(self, function: Callable, items: Sequence, threads: int = 1) -> Generator[Any, None, None]:

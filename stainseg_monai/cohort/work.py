@@ -13,6 +13,7 @@ from stainseg_monai.analysis.outputs.summaries import missing_outputs, read_summ
 from stainseg_monai.analysis.outputs.writing import identify, write_result
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.ownership import Guard
+from stainseg_monai.io.slides.vendor import check_opens_safely
 from stainseg_monai.io.sources import Source
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,14 @@ class Work:
             return identify(source, self.analyzer, self.outputs)
         except Exception as error:
             return failure(source, error)
+
+    def identify_with_care(self, source: Source) -> dict[Source, Identity] | Outcome:
+        """For a process that must not crash: another one tries to open the file first."""
+        try:
+            check_opens_safely(source.image)
+        except Exception as error:
+            return failure(source, error)
+        return self.identify(source)
 
     def compile(self, _: object = None) -> None:
         """Load the networks, since a wrong device or damaged weights are no input's fault."""

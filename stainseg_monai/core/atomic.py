@@ -142,6 +142,8 @@ def _settle(path: Path) -> None:
     earlier, journal = _companion(path, "replaced"), _companion(path, "outdated")
     if earlier.exists() and not path.exists():
         earlier.rename(path)
+    elif earlier.is_symlink():  # as 0.2.0 left a result folder that was a link
+        earlier.rename(unused_name(path))
     elif earlier.exists():
         outdated = _read_journal(journal).get("files", [])
         for entry in earlier.iterdir():

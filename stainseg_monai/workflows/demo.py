@@ -20,13 +20,13 @@ _OFF_COLOUR_STAINS = np.array([[0.70, 0.66, 0.27], [0.12, 0.85, 0.52]])
 
 def run_demo(output_dir: Path) -> Path:
     """Write the slide and its results into `output_dir`, and return the report's path."""
-    rgb, _ = synthetic_tissue(1536, 2304, _MPP, seed=3, glass=0.3, stains=_OFF_COLOUR_STAINS)
-    slide, bounds = output_dir / "synthetic_slide.ome.tif", Box(0, 0, rgb.shape[1], rgb.shape[0])
+    slide, bounds = output_dir / "synthetic_slide.ome.tif", Box(0, 0, 2304, 1536)
     guard = Guard(is_legacy=lambda _: (output_dir / "synthetic_slide" / SUMMARY).is_file())
     with (
         guard.replacing(slide) as scratch,
         closing(PyramidWriter(scratch, bounds, PixelSize(_MPP, _MPP), colour=True, lossy=True)) as writer,
     ):
+        rgb, _ = synthetic_tissue(*bounds.shape, _MPP, seed=3, glass=0.3, stains=_OFF_COLOUR_STAINS)
         writer.write(bounds, rgb)
         writer.finish()
     return Batch(Analyzer(), [slide], output_dir).run()[0] / ReportSink.file_name

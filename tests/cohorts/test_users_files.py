@@ -11,6 +11,7 @@ from stainseg_monai import StainsegError
 from stainseg_monai.analysis.outputs import analyse_file
 from stainseg_monai.analysis.outputs.locations import find_original, path_id
 from stainseg_monai.cli import main
+from stainseg_monai.core.atomic import _companion
 from stainseg_monai.io.content import content_id
 from tests.cohorts.running import contents, make_cohort, table, words, written
 
@@ -70,6 +71,13 @@ def test_a_result_folder_may_be_a_link(analyzer, image, tmp_path):
     assert sorted(contents(tmp_path / "disk")) == ["big", "big/nuclei.geojson", "big/summary.json"]
 
 
+def test_a_linked_folder_that_an_earlier_release_left_half_replaced_is_put_right(analyzer, image, tmp_path):
+    folder = analyse_file(analyzer, image, tmp_path / "out", 0.5, "summary")
+    _companion(folder, "replaced").symlink_to(image.parent)
+    assert analyse_file(analyzer, image, tmp_path / "out", 0.5, "table") == folder
+    assert (tmp_path / "out/slide0.kept" / image.name).samefile(image)
+
+
 def test_an_edited_cohort_table_is_kept_and_the_page_stays_current(image, tmp_path):
     output = tmp_path / "out"
     main(words(image.parent, output))
@@ -79,6 +87,23 @@ def test_an_edited_cohort_table_is_kept_and_the_page_stays_current(image, tmp_pa
     assert [file.read_bytes() for file in output.glob("*kept*")] == [edited]
     assert "second.png" in table(output)
     assert "second.png" in (output / "cohort.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("demo --output .", "synthetic_slide.ome.tif"),
+        ("styles slide0.png --output .", "styles.csv"),
+        ("export --normalizer hdgan --source slide0.png --output mine.cube", "mine.cube"),
+    ],
+)
+def test_the_smaller_commands_refuse_to_replace_a_users_file(command, name, image, monkeypatch, capsys):
+    monkeypatch.chdir(image.parent)
+    image.with_name(name).write_text("mine")
+    before = contents(image.parent)
+    assert main(command.split()) == 1
+    assert f"{name}: was not written by stainseg" in capsys.readouterr().err
+    assert contents(image.parent) == before
 
 
 def write_as_first_format(image, output):
