@@ -78,9 +78,11 @@ def test_an_image_that_is_left_out_for_want_of_a_name_is_reported(tmp_path, capl
 
 def test_a_file_of_nothing_but_a_photo_is_refused(tmp_path):
     (tmp_path / "case 7.ndpi").touch()
-    Image.fromarray(LABEL).save(tmp_path / "case 7_Macro.jpg")
+    photos = [tmp_path / "case 7_Macro.jpg", tmp_path / "label.png"]
+    for photo in photos:
+        Image.fromarray(LABEL).save(photo)
     Image.fromarray(SCAN).save(tmp_path / "case 8_macro.png")
-    for path in (tmp_path / "case 7_Macro.jpg", ome_tiff(tmp_path / "a.ome.tif", ("label image", LABEL, 0.5))):
+    for path in (*photos, ome_tiff(tmp_path / "a.ome.tif", ("label image", LABEL, 0.5))):
         with pytest.raises(StainsegError, match="only a slide's label"):
             open_slide(path)
     assert np.array_equal(read_image(tmp_path / "case 8_macro.png"), SCAN)

@@ -21,12 +21,15 @@ def is_photo_title(title: str) -> bool:
 
 
 def is_photo_beside_slide(path: Path, slide_suffixes: frozenset[str]) -> bool:
-    """Whether a picture is named like `NAME_label.jpg` or `NAME_macro.jpg`, next to a slide called NAME."""
-    match = _ENDS_AS_PHOTO.fullmatch(path.stem)
-    if not (match and match["slide"]):
+    """Whether a picture is named like `NAME_macro.jpg` beside the slide NAME, or like `label.jpg` beside any slide."""
+    if not (match := _ENDS_AS_PHOTO.fullmatch(path.stem)):
         return False
     slides = (file for file in path.parent.iterdir() if file.suffix.lower() in slide_suffixes)
-    return any(match["slide"] in (slide.stem, slide.name, slide.stem.removesuffix(".ome")) for slide in slides)
+    return any(
+        match["slide"] in (None, slide.stem, slide.name, slide.stem.removesuffix(".ome"))
+        for slide in slides
+        if not _ENDS_AS_PHOTO.fullmatch(slide.stem)
+    )
 
 
 def only_photos(name: str) -> StainsegError:
