@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.analysis.cover import check_countable
 from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS, as_dicom_source
 from stainseg_monai.analysis.outputs.summaries import RESULT_FORMAT
 from stainseg_monai.core.geometry import Box, PixelSize
@@ -40,6 +41,7 @@ class Identity:
     def of(cls, source: Source, slide: Slide, analyzer: Analyzer, outputs: Collection[str]) -> "Identity":
         """Raises `StainsegError` for any fault that shows without reading pixels."""
         pixel_size = source.pixel_size(slide)
+        check_countable(slide, pixel_size)
         if source.region:
             read_region(source.region, slide)
         if DICOM_SINKS.keys() & outputs:

@@ -8,14 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.outputs.choices import ALWAYS, FILE_NAMES, SINKS, parse_outputs, sinks_of
 from stainseg_monai.analysis.outputs.destinations import Destination, choose_destinations
 from stainseg_monai.analysis.outputs.identity import Identity
 from stainseg_monai.analysis.outputs.locations import remember_location
 from stainseg_monai.analysis.outputs.sinks import Sink
+from stainseg_monai.analysis.outputs.streaming import stream
 from stainseg_monai.analysis.outputs.summaries import (
     RESULT_FORMAT,
     Summary,
@@ -24,7 +23,6 @@ from stainseg_monai.analysis.outputs.summaries import (
     read_summary,
     write_summary,
 )
-from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.core.atomic import whole_folder
 from stainseg_monai.core.errors import StainsegError
@@ -147,24 +145,6 @@ def open_sinks(analysis: SlideAnalysis, folder: Path, outputs: Iterable[str]) ->
         with _opened(analysis, scratch, kinds) as sinks:
             yield scratch, sinks
         guard.adopt(*scratch.iterdir())
-
-
-def stream(analysis: SlideAnalysis, sinks: list[Sink], progress_label: str | None = None) -> tuple[int, float]:
-    """Pass the tiles to the sinks, and return the count of nuclei and the mm² of tissue."""
-
-    def in_worker(tile: TileResult) -> None:
-        for sink in sinks:
-            sink.add_unordered(tile)
-
-    everywhere = any(sink.needs_every_tile for sink in sinks)
-    planned = [tile for tile in analysis.tiles if everywhere or analysis.is_searched(tile)]
-    count, tissue_mm2 = 0, 0.0
-    with closing(analysis.results(in_worker, tiles=planned)) as tiles:
-        for tile in tqdm(tiles, progress_label, len(planned), unit="tile") if progress_label else tiles:
-            for sink in sinks:
-                sink.add(tile, first_id=count + 1)
-            count, tissue_mm2 = count + len(tile.nuclei), tissue_mm2 + tile.cover.tissue_mm2
-    return count, tissue_mm2
 
 
 @contextmanager
