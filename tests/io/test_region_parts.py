@@ -69,6 +69,7 @@ def test_every_form_of_a_region_selects_the_same_half(name, tmp_path):
     region = region_from(tmp_path, name, LEFT_HALVES[name])
     assert np.array_equal(region.contains(X, Y), X < 100)
     assert np.array_equal(region.first_part(X, Y), np.where(X < 100, 0, -1))
+    assert [outline.equals(LEFT) for outline in region.outlines()] == [True]
     assert [part.area_px for part in region.parts] == [100 * 100]
     assert (region.touches(Box(90, 0, 120, 9)), region.touches(Box(110, 0, 120, 9))) == (True, False)
 
@@ -103,6 +104,7 @@ def test_regions_keep_their_names_and_classes(tmp_path):
 def test_each_value_of_a_mask_is_a_region(tmp_path):
     region = region_from(tmp_path, "a.png", lambda path: Image.fromarray(np.uint8([[0, 3, 3, 7]] * 2)).save(path))
     assert region.parts == (("3", "3", 1e4), ("7", "7", 5e3))
+    assert shapely.bounds(region.outlines()).tolist() == [[50, 0, 150, 100], [150, 0, 200, 100]]
     assert np.bincount(region.membership(X, Y)[1]).tolist() == [1e4, 5e3]
 
 

@@ -21,6 +21,7 @@ from stainseg_monai.io.slides.slide import Slide
 logger = logging.getLogger(__name__)
 
 _NUDGE_X, _NUDGE_Y = 1e-6, 2e-6  # so that a point on a shared border falls in just one of two regions
+_MAX_TRACED_SIDE, _MAX_EXACT_RUNS = 2048, 64
 _MAX_MASK_PARTS = 16  # more values than this are the soft edge of one region
 
 
@@ -52,6 +53,10 @@ class Region(ABC):
     @abstractmethod
     def membership(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The index of a point and the index of a part, for each part that holds each point."""
+
+    @abstractmethod
+    def outlines(self) -> list[shapely.Geometry]:
+        """A polygon or multipolygon for each part, for drawing. Those of a mask are simplified."""
 
     def first_part(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """For each point, the index of the smallest part that holds it, or -1."""
@@ -138,6 +143,10 @@ class _Outlined(Region):
             parts.append(np.full(len(inside), part))
         return np.concatenate(points), np.concatenate(parts)
 
+    def outlines(self) -> list[shapely.Geometry]:
+        with self._lock:  # copies, which are not prepared and so are safe in any thread
+            return list(shapely.from_wkb(shapely.to_wkb(self._areas)))
+
 
 class _Masked(Region):
     """A picture of the whole slide, or of its scanned area, at any scale. Each of a few values or colours is a part."""
@@ -181,6 +190,15 @@ class _Masked(Region):
     def membership(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = self._parts_at(x, y)
         return np.flatnonzero(parts), parts[parts > 0].astype(np.intp) - 1
+
+    def outlines(self) -> list[shapely.Geometry]:
+        step = -(-max(self._part_map.shape) // _MAX_TRACED_SIDE)
+        coarse, areas = np.pad(self._part_map[::step, ::step], [(0, 0), (1, 1)]), []
+        for number in range(1, len(self.parts) + 1):
+            rows, edges = np.nonzero(np.diff(coarse == number, axis=1))
+            runs = shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)
+            areas.append(shapely.union_all(runs).simplify(0.75 if len(runs) > _MAX_EXACT_RUNS else 0))
+        return list(shapely.transform(areas, lambda points: points * step / self._scale[::-1] + self._covered[:2]))
 
 
 def _area_of_same_proportions(path: Path, shape: tuple[int, ...], slide: Slide) -> Box:
