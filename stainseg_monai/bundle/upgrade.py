@@ -1,13 +1,14 @@
 """Migrate a format 1 bundle, whose configs name modules that have since moved, to the present format.
 
 Its configs become those that ship today, with the user's settings and edits carried over. The edits are found by
-comparison with the configs that release 0.2.0 shipped, which format1_configs.json holds.
+comparison with the configs that release 0.2.0 shipped, which format1_configs.yaml holds.
 """
 
 import json
 import pydoc
 import re
 import shutil
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ class _Migration:
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, self._configs = bundle, bundle.root / "configs"
-        originals = json.loads(with_public_names(Path(__file__).with_name("format1_configs.json").read_text("utf-8")))
+        originals = _originals()
         name = bundle.metadata.get("name")
         name = name if name in originals else _BY_NETWORK[bundle.architecture["name"]]
         self._shipped = Bundle(shipped_bundles() / name)
@@ -127,6 +128,11 @@ class _Migration:
             shutil.rmtree(staged, ignore_errors=True)
         if not (root / "LICENSE").exists():
             Guard().write(root / "LICENSE", (self._shipped.root / "LICENSE").read_bytes())
+
+
+@cache
+def _originals() -> dict[str, Any]:
+    return _read_config(Path(__file__).with_name("format1_configs.yaml"))
 
 
 def _read_config(file: Path) -> dict[str, Any]:

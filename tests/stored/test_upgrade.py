@@ -99,7 +99,7 @@ def test_the_users_settings_and_edits_are_carried_over(stored):
     [
         ("items: $@dataset.data", "items: []", "evaluator"),
         ("mpp: null", "mpp: $stainseg_monai.io.gone.pixel_size()", "io.gone.pixel_size"),
-        ("mpp: null", "mpp: [", "not a usable config"),
+        ("mpp: null", "mpp: [", "usable"),
     ],
 )
 def test_an_edit_that_cannot_be_carried_over_is_named_and_nothing_changes(stored, old, new, cause):

@@ -38,7 +38,8 @@ SMALL_STUDENT = {"name": "TransCycle", "widths": [4, 4, 4], "window_px": 64, "wi
 OVERLAYS = {
     "fast": {
         **SHORT,
-        "steps_per_epoch": 250,
+        "epochs": 50,
+        "steps_per_epoch": 5,
         "batch_size": 4,
         "architecture": {"name": "FastNet", "widths": [8, 8, 8]},
     },
@@ -84,7 +85,7 @@ def write_inputs():
 
 
 def train_until_a_power_cut(identities):
-    """Each run stops early in its second epoch; 3SGAN's does so in its last stage."""
+    """Each run stops as its last epoch begins; 3SGAN's does so in its last stage."""
     build, attach = Checkpoints.__init__, Checkpoints.attach
 
     def recording(self, output_dir, identity):
@@ -98,7 +99,7 @@ def train_until_a_power_cut(identities):
     def interrupted(self, trainer):
         attach(self, trainer)
         if self._output_dir.parent.name != "training":
-            trainer.add_event_handler(Events.EPOCH_STARTED(once=2), power_cut)
+            trainer.add_event_handler(Events.EPOCH_STARTED(once=trainer.state.max_epochs), power_cut)
 
     Checkpoints.__init__, Checkpoints.attach = recording, interrupted
     commands = {}
