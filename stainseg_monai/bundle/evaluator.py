@@ -1,25 +1,33 @@
 """What a config's `run` does: analyse its dataset, or score a model."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from monai.data import Dataset
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.cohort.batch import Batch, list_items
+from stainseg_monai.cohort.batch import Batch
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.options import Options
+from stainseg_monai.io.listing import list_images
 from stainseg_monai.workflows.evaluation import score_model
 
 
 def list_inputs(
-    inputs: str | Path | Iterable[str | Path] | None, options: Options, output_dir: str | Path
+    inputs: str | Path | Sequence[str | Path] | None, output_dir: str | Path | None = None
 ) -> list[dict[str, Any]]:
-    """Images, slides, folders and manifests as the items of a MONAI dataset, each with its path under `image`."""
+    """The items of a MONAI dataset, each with a path under `image`.
+
+    Args:
+        inputs: an image, a slide, a folder or a manifest, or a list of those.
+        output_dir: a subfolder that holds results, and so no inputs.
+    """
     if inputs is None:
         return []
-    return list_items([str(path) for path in (inputs if isinstance(inputs, list | tuple) else [inputs])])
+    # MONAI's command line makes a number of a folder named `2024`.
+    paths = [str(path) for path in (inputs if isinstance(inputs, list | tuple) else [inputs])]
+    leave_out = None if output_dir is None else Path(str(output_dir))
+    return [source.as_item() for source in list_images(paths, leave_out=leave_out)]
 
 
 class SlideEvaluator:
@@ -38,16 +46,7 @@ class SlideEvaluator:
         """Return the folders of results."""
         if not self.dataset.data:
             raise StainsegError("there is nothing to analyse; add --dataset_dir with an image, a folder or a manifest")
-        options = self.analyzer.options
-        return Batch(
-            self.analyzer,
-            self.dataset.data,
-            self.output_dir,
-            options.mpp,
-            options.outputs,
-            options.region,
-            options.scheduler,
-        ).run()
+        return Batch(self.analyzer, self.dataset.data, self.output_dir).run()
 
 
 def write_scores(

@@ -30,7 +30,7 @@ def nuclei_of_labels(pred: Any, maps: np.ndarray, spec: ModelSpec, placement: Pl
     if pred.ndim != 3 or len(pred) != 1:
         raise StainsegError(f"postprocessing must end in 1×H×W instance ids or a mask, not {tuple(pred.shape)}")
     grid, window = placement.grid, placement.window
-    ids = to_array(pred)[0] if is_decoded else grid.to_image(maps_of(pred, placement)[0], cv2.INTER_NEAREST_EXACT)
+    ids = to_array(pred)[0] if is_decoded else grid.labels_to_image(maps_of(pred, placement)[0])
     ids = ids[: window.height, : window.width].astype(np.int32)
     if ids.max() <= 0:
         return Nuclei.none()

@@ -5,6 +5,7 @@ from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
 from stainseg_monai.transforms.gradients import GradientDensity, GradientDensityd, SobelChannels, SobelChannelsd
 from stainseg_monai.transforms.loading import LoadImageRGBd
 from stainseg_monai.transforms.model_grid import NucleiToClassesd
+from stainseg_monai.transforms.normalization import NormalizeStain, NormalizeStaind
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
 from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd  # noqa: F401
 
@@ -13,6 +14,8 @@ __all__ = [
     "GradientDensity",
     "GradientDensityd",
     "LoadImageRGBd",
+    "NormalizeStain",
+    "NormalizeStaind",
     "NucleiTargetsd",
     "NucleiToClassesd",
     "RandChromatind",

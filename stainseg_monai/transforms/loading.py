@@ -16,7 +16,7 @@ from stainseg_monai.io.sources import Source
 from stainseg_monai.transforms.layout import RGBImage
 
 # These say how to load an image, and only some items have them. Like None, they would stop a batch from collating.
-_LOADING_KEYS = ("mpp", "scene", "box", "source")
+_LOADING_KEYS = ("mpp", "scene", "box", "region", "columns")
 
 
 class LoadImageRGBd(MapTransform):

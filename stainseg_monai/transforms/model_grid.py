@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import torch
 from monai.config import KeysCollection
+from monai.data import MetaTensor
 from monai.transforms import MapTransform
 from torch.utils.data._utils.collate import default_collate_fn_map
 
@@ -18,7 +19,7 @@ from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.nuclei.decoder import Decoder, Placement
 from stainseg_monai.nuclei.targets import NUCLEI_CHANNEL_NAMES
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import tissue_and_ink
+from stainseg_monai.stain.survey import survey_cells
 from stainseg_monai.transforms.layout import RGBImage, to_array
 
 # An item with this key is one tile of a slide that `Analyzer` streams. The key holds the slide's standardization.
@@ -26,7 +27,21 @@ STREAMED = "slide_standardization"
 # With this key set, `DecodeNucleid` leaves the maps in place, as only the outlines are wanted.
 OUTLINES_ONLY = "outlines_only"
 
-default_collate_fn_map[Placement] = lambda batch, **_: list(batch)
+
+class _InBatch(str):
+    """Carries a placement through a batch. Of all objects, MONAI's `decollate_batch` leaves only strings whole."""
+
+    placement: Placement
+
+    @classmethod
+    def collate(cls, placements: Sequence[Placement], **_: Any) -> list["_InBatch"]:
+        carriers = [cls(placement.window) for placement in placements]
+        for carrier, placement in zip(carriers, placements, strict=True):
+            carrier.placement = placement
+        return carriers
+
+
+default_collate_fn_map[Placement] = _InBatch.collate
 
 
 class ToModelGridd(MapTransform):
@@ -68,13 +83,15 @@ class ToModelGridd(MapTransform):
                 rgb = cv2.copyMakeBorder(rgb, 0, below, 0, beside, cv2.BORDER_REFLECT)
             # The channels stay last in memory, which spares a pass over the pixels here and another in the runtime.
             item[key] = torch.from_numpy(np.divide(rgb, np.float32(255), order="C")).permute(2, 0, 1)
+            if isinstance(data[key], MetaTensor):
+                item[key] = MetaTensor(item[key]).copy_meta_from(data[key])
         return item
 
     def _resampled(self, rgb: np.ndarray, pixel_size: PixelSize) -> tuple[np.ndarray, Placement, Callable]:
         slide, grid = ArraySlide(rgb), ModelGrid.over(pixel_size, self.model_mpp)
         model_rgb, sample = grid.to_model(slide.read(slide.bounds)), ColourSample.of(slide)
-        tissue, ink = tissue_and_ink(model_rgb)
-        placement = Placement(grid, pixel_size, slide.bounds, tissue, None, ink.at)
+        survey = survey_cells(model_rgb, sample, pixel_size)
+        placement = Placement(grid, pixel_size, slide.bounds, survey.tissue, None, survey.rejects)
         return model_rgb, placement, self._standardizer(sample)
 
     def _standardizer(self, sample: ColourSample) -> Callable[[np.ndarray], np.ndarray]:
@@ -117,7 +134,9 @@ class DecodeNucleid(MapTransform):
             raise StainsegError(f"thresholds: {error}; the names are in the bundle's metadata.json") from error
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        item, placement = dict(data), data["placement"]
+        placement = data["placement"]
+        placement = placement.placement if isinstance(placement, _InBatch) else placement
+        item = {**data, "placement": placement}
         for key in self.key_iterator(data):
             item["nuclei"] = self.decoder.decode(maps_of(data[key], placement), placement)
             if not data.get(OUTLINES_ONLY):

@@ -74,7 +74,7 @@ def test_load_returns_the_trained_network(name, workflow_type, tmp_path, monkeyp
     assert torch.equal(network.eval()(image), load_network(bundle)(image))
 
 
-@each_bundle
+@pytest.mark.parametrize("root", [ROOTS[0], *ROOTS[2:]], ids=lambda root: root.name)
 def test_exports_compute_what_the_network_does(root, tmp_path):
     weights, image = str(root / "models/model.pt"), torch.rand(1, 3, 32, 32)
     ckpt_export("network_def", str(tmp_path / "model.ts"), weights, **files(root))

@@ -138,7 +138,7 @@ def test_the_generators_steps_make_its_colours(analyse, tmp_path):
 def test_the_dataset_collates_and_the_keys_alone_give_the_analyzers_nuclei(name, tile):
     workflow = create_workflow(workflow_type="infer", dataset_dir=str(tile), **config(name))
     workflow.dataset.data *= 2
-    batch = next(iter(DataLoader(workflow.dataset, batch_size=2)))
+    batch = next(iter(DataLoader(workflow.dataset, batch_size=2, num_workers=int(name == "fast"))))
     with torch.no_grad():
         batch["pred"] = workflow.inferer(batch["image"], workflow.parser.get_parsed_content("network"))
     result = Analyzer(name, precision="f32", normalizer="none")(RGB, 0.3)

@@ -74,7 +74,7 @@ options:
 analyzer: $@steps.analyzer(@bundle, @options)
 dataset:
   _target_: Dataset
-  data: $list_inputs(@dataset_dir, @options, @output_dir)
+  data: $list_inputs(@dataset_dir, @output_dir)
   transform: "@preprocessing"
 evaluator:
   _target_: stainseg_monai.bundle.SlideEvaluator
