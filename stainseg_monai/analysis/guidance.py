@@ -1,7 +1,7 @@
 """Show the network a sample of a slide, so that the guided normalizer knows which colours are the nuclei's."""
 
-from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from stainseg_monai.stain import guided
 from stainseg_monai.stain.guided import GuidePixels
 from stainseg_monai.stain.methods import Description
 from stainseg_monai.stain.patches import tissue_boxes
+from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.survey import survey_cells
 
@@ -22,44 +23,56 @@ _PATCH_CELLS, _PATCHES, _MIN_PATCHES = 6, 64, 8  # 64 patches of 48 µm are abou
 _PER_ROW = 8
 
 
-def describe_guided(
-    detector: Detector, slide: Slide | None, sample: ColourSample, pixel_size: PixelSize
-) -> Description | None:
-    """The guided method's description of `slide`, or of the images that `sample` was pooled from.
+class Guide(NamedTuple):
+    """What the network showed of an image's stain.
 
-    A pooled image that records no pixel size is taken to have `pixel_size`, as is one without a `slide` of its own.
+    Args:
+        description: the guided method's anchors, or None if there was no tissue.
+        inferred: the network's input and output, if it saw the whole image. Analysis need not run it again.
     """
-    key = guided.GUIDED, detector.id, pixel_size
+
+    description: Description | None
+    inferred: tuple[np.ndarray, np.ndarray] | None = None
+
+
+def guide_of_slide(detector: Detector, slide: Slide, sample: ColourSample, pixel_size: PixelSize) -> Guide:
+    """Look at `slide`, or else at the images that `sample` was pooled from, which have the same pixel size."""
+    if sample.images:
+        return Guide(_describe_pooled(detector, sample, pixel_size, trusts_files=False))
+    pixels, inferred = _look(detector, slide, sample, pixel_size, _PATCHES)
+    return Guide(guided.describe([pixels], sample.glass), inferred)
+
+
+def describe_reference(detector: Detector, reference: Reference, pixel_size: PixelSize) -> Description:
+    """The reference's anchors. An image of it that records no pixel size is taken to have the slide's."""
+    seen = reference.sample and _describe_pooled(detector, reference.sample, pixel_size, trusts_files=True)
+    return seen if seen and seen["trust"] == 1 else reference.guided_description
+
+
+def _describe_pooled(
+    detector: Detector, sample: ColourSample, pixel_size: PixelSize, trusts_files: bool
+) -> Description | None:
+    key = guided.GUIDED, detector.id, ModelGrid.over(pixel_size, detector.spec.mpp)
     if key not in sample.descriptions:
-        if slide and not sample.images:
-            parts = [_guide_pixels(detector, slide, sample, pixel_size, _PATCHES)]
-        else:
-            parts = list(_of_each_image(detector, sample, pixel_size, trusts_files=slide is None))
+        parts, patches = [], min(max(2 * _PATCHES // len(sample.images), _MIN_PATCHES), _PATCHES)
+        for image in sample.images:
+            with open_slide(image) as slide:
+                own_size = recorded_size(slide) if trusts_files else None
+                parts.append(_look(detector, slide, sample, own_size or pixel_size, patches)[0])
         sample.descriptions[key] = guided.describe(parts, sample.glass)
     return sample.descriptions[key]
 
 
-def _of_each_image(
-    detector: Detector, sample: ColourSample, pixel_size: PixelSize, trusts_files: bool
-) -> Iterator[GuidePixels]:
-    patches = max(_MIN_PATCHES, 2 * _PATCHES // len(sample.images))
-    for image in sample.images:
-        with open_slide(image) as slide:
-            own_size = recorded_size(slide) if trusts_files else None
-            yield _guide_pixels(detector, slide, sample, own_size or pixel_size, min(patches, _PATCHES))
-
-
-def _guide_pixels(
+def _look(
     detector: Detector, slide: Slide, sample: ColourSample, pixel_size: PixelSize, patches: int
-) -> GuidePixels:
+) -> tuple[GuidePixels, tuple[np.ndarray, np.ndarray] | None]:
     grid = ModelGrid.over(pixel_size, detector.spec.mpp)
-    if grid.cells(slide.bounds).area <= patches * _PATCH_CELLS**2:
-        model_rgb = grid.to_model(slide.read(slide.bounds))
-    else:
-        model_rgb = _mosaic(slide, sample, grid, patches)
-    maps = detector.infer(detector.standardization(sample)(model_rgb))
+    is_whole = grid.cells(slide.bounds).area <= patches * _PATCH_CELLS**2
+    model_rgb = grid.to_model(slide.read(slide.bounds)) if is_whole else _mosaic(slide, sample, grid, patches)
+    maps = detector.infer(seen := detector.standardization(sample)(model_rgb))
     is_nucleus = maps[detector.spec.channels.index("nucleus")] > 0
-    return GuidePixels.of(model_rgb, is_nucleus, survey_cells(model_rgb, sample, pixel_size).kinds, sample.glass)
+    pixels = GuidePixels.of(model_rgb, is_nucleus, survey_cells(model_rgb, sample, pixel_size).kinds, sample.glass)
+    return pixels, (seen, maps) if is_whole else None
 
 
 def _mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int) -> np.ndarray:

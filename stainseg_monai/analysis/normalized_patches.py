@@ -8,8 +8,7 @@ import numpy as np
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.core.geometry import PixelSize
-from stainseg_monai.io.manifest import Entry
-from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.sources import Source
 from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.sampling import ColourSample
 
@@ -21,10 +20,15 @@ class PatchPair(NamedTuple):
 
 
 def normalized_patches(
-    analyzer: Analyzer, entry: Entry, mpp: float | None, microns: float, count: int, sample: ColourSample | None = None
+    analyzer: Analyzer,
+    image: Source,
+    mpp: float | None,
+    microns: float,
+    count: int,
+    sample: ColourSample | None = None,
 ) -> Iterator[PatchPair]:
     """The normalizer is fitted to the whole image, as in a run, or to a `sample` from a larger whole."""
-    with open_slide(entry.image) as slide:
-        analysis = analyzer.prepare(slide, slide.pixel_size(entry.mpp or mpp), sample)
+    with image.open() as slide:
+        analysis = analyzer.prepare(slide, image.with_options(mpp).pixel_size(slide), sample)
         for box in islice(tissue_boxes(slide, round(microns / analysis.pixel_size.mean)), count):
             yield PatchPair(slide.read(box), analysis.normalized(box), analysis.pixel_size)

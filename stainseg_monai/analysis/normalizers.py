@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stainseg_monai.analysis.detector import Detection, Detector, Patch
-from stainseg_monai.analysis.guidance import describe_guided
+from stainseg_monai.analysis.guidance import describe_reference, guide_of_slide
 from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.restaining import Restainer, restained_tissue
 from stainseg_monai.core.bundle import Bundle, is_shipped
@@ -40,6 +40,7 @@ class FittedNormalizer:
     """A normalizer fitted to one slide. This one applies a colour map, or without one leaves the pixels as they are."""
 
     needs_detection = False  # whether the detector must run on every tile with tissue, even outside the region
+    inferred: tuple[np.ndarray, np.ndarray] | None = None  # the detector's input and output for the whole image
 
     def __init__(self, slide: Slide, colour_map: ColourMap | None = None) -> None:
         self.slide, self.colour_map = slide, colour_map
@@ -115,11 +116,13 @@ class GuidedNormalizer(Normalizer):
 
     def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
         pixel_size = pixel_size or slide.pixel_size()
-        if sample.is_blank or not (source := describe_guided(self._detector, slide, sample, pixel_size)):
-            return FittedNormalizer(slide)
-        seen = self.reference.sample and describe_guided(self._detector, None, self.reference.sample, pixel_size)
-        transfer = partial(guided.transfer, source=source, reference=seen or self.reference.guided_description)
-        return FittedNormalizer(slide, FittedColourMap(transfer, sample))
+        fitted = FittedNormalizer(slide)
+        if not sample.is_blank:
+            source, fitted.inferred = guide_of_slide(self._detector, slide, sample, pixel_size)
+            if source:
+                target = describe_reference(self._detector, self.reference, pixel_size)
+                fitted.colour_map = FittedColourMap(partial(guided.transfer, source=source, reference=target), sample)
+        return fitted
 
     def _content(self) -> bytes:
         return f"{self.name} {self._detector.id}".encode()

@@ -10,7 +10,7 @@ _NOISE = 6  # grey levels by which a pixel of glass may differ from the glass's 
 _MIN_SHARE, _WIDE_SHARE = 0.005, 0.15
 # How much more green than red and blue the glass may absorb, in optical density. Pale eosin begins just beyond.
 _DOUBTFUL_MAGENTA = (0.035, 0.11)
-_MAX_TINT = 0.35
+_MAX_TINT, _DIMMEST_GAP = 0.35, 220
 
 
 def glass_colour(pixels: np.ndarray) -> np.ndarray:
@@ -53,12 +53,19 @@ def _bright_peak(planes: np.ndarray, min_share: float) -> np.ndarray | None:
         return None
     is_peak &= levels >= levels[is_peak].max() - 3 * _NOISE
     near = planes.compress(np.abs(green - np.argmax(in_peak * is_peak)) <= _NOISE, axis=1)
-    colour = quantiles(near, 0.5)[:, 0].astype(np.float64)
-    share = (np.abs(near - colour[:, None]).max(axis=0) <= _NOISE - 2).sum() / len(green)
-    # Pale tissue can form a peak too, so the pinker a peak is, the more of the sample it must hold.
-    needed = np.interp(_magenta(colour), _DOUBTFUL_MAGENTA, (_MIN_SHARE / 2, _WIDE_SHARE), right=np.inf)
-    is_glass = share > needed and colour.max() > 80 and np.ptp(np.log(colour + 1)) < _MAX_TINT
-    return colour if is_glass else None
+    colour = quantiles(near, 0.5)[:, 0]
+    return colour.astype(np.float64) if _is_glass(colour, planes) else None
+
+
+def _is_glass(colour: np.ndarray, planes: np.ndarray) -> bool:
+    """Pale tissue can form a peak too, but it is pink, and has a texture that blends into darker tissue."""
+    distance = np.abs(planes - colour[:, None]).max(axis=0)
+    close, near, around = (np.count_nonzero(distance <= levels) for levels in (4, 12, 24))
+    is_textured = close < 0.45 * near and near < 0.9 * around
+    if is_textured and colour[0] > colour[1] + 5 and colour[1] < _DIMMEST_GAP:
+        return False
+    needed_share = np.interp(_magenta(colour), _DOUBTFUL_MAGENTA, (_MIN_SHARE / 2, _WIDE_SHARE), right=np.inf)
+    return bool(close > needed_share * len(distance) and colour.max() > 80 and np.ptp(np.log1p(colour)) < _MAX_TINT)
 
 
 def _beyond_palest_tissue(planes: np.ndarray) -> np.ndarray:
@@ -70,5 +77,5 @@ def _beyond_palest_tissue(planes: np.ndarray) -> np.ndarray:
 
 
 def _magenta(colour: np.ndarray) -> float:
-    red, green, blue = np.log(colour + 1)
+    red, green, blue = np.log1p(colour)
     return (red + blue) / 2 - green

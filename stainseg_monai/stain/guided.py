@@ -119,7 +119,7 @@ def _changes(anchors: np.ndarray, source: Description, reference: Description) -
 
     gains[0] += _GAIN_FROM_NUCLEI * (gains[1] - gains[0])
     shifts[0] += _HUE_FROM_NUCLEI * (shifts[1] - shifts[0])
-    trust = min(source["trust"], reference["trust"])
+    trust = source["trust"]
     return lone_gain + trust * (gains - lone_gain), lone_shift + trust * (shifts - lone_shift)
 
 

@@ -39,17 +39,17 @@ def is_unstained(rgb: np.ndarray) -> np.ndarray:
     return np.minimum(red, blue) < green + 8
 
 
-def has_ink_hue(rgb: np.ndarray) -> np.ndarray:
-    """The hue of thin red, green or blue ink, as at a stroke's rim. Some real tissue has it too."""
+def has_ink_hue(rgb: np.ndarray, red_too: bool = True) -> np.ndarray:
+    """The hue of thin green, blue or red ink, as at a stroke's rim. On some slides, all the tissue has that red."""
     red, green, blue, _ = _channels(rgb)
     is_red = (red > green + 12) & (4 * (blue - green) < red - green) & (red > SCANNER_GLASS / 2)
-    return is_red | (green > red + 6)
+    return (is_red & red_too) | (green > red + 6)
 
 
-def inked_cells(samples: np.ndarray) -> np.ndarray:
-    """Flags for the cells in a stroke, from 4×4 samples of each."""
+def inked_cells(samples: np.ndarray, red_too: bool = True) -> np.ndarray:
+    """Flags for the cells in a stroke, from 4×4 samples of each. `red_too` is as for `has_ink_hue`."""
     is_smooth = cv2.convertScaleAbs(cv2.Laplacian(cv2.extractChannel(samples, 1), cv2.CV_16S)) < _SMOOTH
-    is_film = has_ink_hue(samples) & is_smooth & (np.minimum(samples[..., 0], samples[..., 1]) < _FILM_LEVEL)
+    is_film = has_ink_hue(samples, red_too) & is_smooth & (np.minimum(samples[..., 0], samples[..., 1]) < _FILM_LEVEL)
     share = np.maximum(cell_means(may_be_ink(samples)), cell_means(is_film) / _FILM_SHARE)
     # Three cells, or 24 µm, are wider than any nucleus. The last step takes in the stroke's rim.
     solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS)

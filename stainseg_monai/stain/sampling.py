@@ -14,7 +14,7 @@ from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.density import SCANNER_GLASS, planar_density, quantiles, to_density
 from stainseg_monai.stain.glass import glass_colour, white_balanced
-from stainseg_monai.stain.ink import beside_strokes, may_be_ink
+from stainseg_monai.stain.ink import beside_strokes, has_ink_hue, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import PatchFinder
@@ -22,7 +22,7 @@ from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
 _MAX_IMAGES = 64
 _SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2000
-_MIN_STAINED_PIXELS = 30
+_MIN_STAINED_PIXELS, _MIN_STAINED_SHARE = 30, 0.004
 _READ_WHOLE_BELOW = 4_200_000
 _PATCH, _TISSUE_PATCHES, _INK_STEP = 256, 160, 8
 
@@ -67,6 +67,12 @@ class ColourSample:
             else 0.0
         )
 
+    @cached_property
+    def is_reddish(self) -> bool:
+        """Whether much of the tissue has the hue of thin red ink, as with saffron or some scanners."""
+        balanced = white_balanced(self.stained[::4], self.glass)
+        return np.count_nonzero(has_ink_hue(balanced)) > 0.25 * len(balanced)
+
     @property
     def is_blank(self) -> bool:
         """Whether it shows no H&E."""
@@ -84,6 +90,8 @@ class ColourSample:
         balanced = white_balanced(pixels, glass)
         is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
+        if len(stained) < _MIN_STAINED_SHARE * len(pixels):  # noise, or the fringes of dust
+            stained = stained[:0]
         return cls(stained, glass, _is_other_stain(balanced.compress(is_clean, axis=0)[:: len(pixels) // 8000 + 1]))
 
     @classmethod

@@ -12,14 +12,14 @@ from stainseg_monai.stain.focus import blurred_cells
 from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.ink import has_ink_hue, inked_cells, is_surely_ink, is_unstained
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.tissue import has_tissue, stained_share
+from stainseg_monai.stain.tissue import has_tissue, is_tissue, stained_share
 
 # The kinds of cell, which are also the grey levels of tissue.png. Only tissue is above the middle.
 GLASS, INK, BLUR, FOLD, TISSUE = 0, 32, 64, 96, 255
 EXCLUDED = {"ink": INK, "blur": BLUR, "fold": FOLD}
 REACH_CELLS = 4  # no pixel further away than this bears on a cell's kind
 
-_BARE = 0.1
+_BARE, _MOSTLY_GLASS, _SOLID = 0.1, 0.3, 0.8
 _MIN_FOLD_DENSITY, _FOLD_OVER_TYPICAL = 1.2, 1.7
 
 
@@ -48,16 +48,24 @@ def survey_cells(model_rgb: np.ndarray, sample: ColourSample, pixel_size: PixelS
     """Judge H×W×3 pixels on the network's grid against the slide's `sample` and at its own `pixel_size`."""
     half = halved(model_rgb)
     samples = white_balanced(halved(half), sample.glass)
-    share = stained_share(samples)
-    tissue, ink = has_tissue(share), inked_cells(samples)
+    is_stained = is_tissue(samples)
+    share = stained_share(samples, is_stained)
+    tissue, ink = has_tissue(share), inked_cells(samples, not sample.is_reddish)
     kinds = tissue * np.uint8(TISSUE)
     if tissue.any():
         kinds[tissue & _folded_cells(samples, sample)] = FOLD
         kinds[blurred_cells(cv2.extractChannel(half, 1), tissue, pixel_size.mean)] = BLUR
         if (is_unclear := tissue & (kinds != TISSUE)).any():  # ink both darkens and lies above the plane of focus
-            ink |= is_unclear & has_ink_hue(cell_means(samples))
+            ink |= is_unclear & has_ink_hue(cell_means(samples), not sample.is_reddish)
+        kinds[(kinds == TISSUE) & _overhanging_cells(tissue, cell_means(is_stained))] = GLASS
     kinds[ink] = INK
     return Survey(kinds, model_rgb, sample.glass, cv2.blur(share, (3, 3)) < _BARE)
+
+
+def _overhanging_cells(tissue: np.ndarray, coverage: np.ndarray) -> np.ndarray:
+    """Cells on the edge of solid tissue that are mostly glass. Nuclei are still sought there, beside the solid cell."""
+    is_at_edge = cv2.erode(tissue.view(np.uint8), NEIGHBOURS) == 0
+    return is_at_edge & (coverage < _MOSTLY_GLASS) & (cv2.dilate(coverage, NEIGHBOURS) > _SOLID)
 
 
 def _folded_cells(samples: np.ndarray, sample: ColourSample) -> np.ndarray:

@@ -39,13 +39,13 @@ def away_from_glass(density: np.ndarray) -> np.ndarray:
     return ((density - _GLASS_DENSITY) / (_TISSUE_DENSITY - _GLASS_DENSITY)).clip(0, 1)
 
 
-def stained_share(samples: np.ndarray) -> np.ndarray:
-    """The share of each cell that is tissue, from white-balanced samples.
+def stained_share(samples: np.ndarray, is_stained: np.ndarray) -> np.ndarray:
+    """The share of each cell that is tissue, from white-balanced samples and their `is_tissue`.
 
     Faint samples count a quarter, so that a lone nucleus makes a cell tissue and noise on glass does not.
     """
     is_strong = samples[..., 1] < _STRONG_GREEN
-    return cell_means(is_tissue(samples) * (1 + 3 * is_strong.view(np.uint8))) / 4
+    return cell_means(is_stained * (1 + 3 * is_strong.view(np.uint8))) / 4
 
 
 def has_tissue(share: np.ndarray) -> np.ndarray:
@@ -55,7 +55,8 @@ def has_tissue(share: np.ndarray) -> np.ndarray:
 
 def tissue_cells(model_rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
     """A flag for each cell with tissue, for H×W×3 pixels on the network's grid."""
-    return has_tissue(stained_share(white_balanced(halved(halved(model_rgb)), glass)))
+    samples = white_balanced(halved(halved(model_rgb)), glass)
+    return has_tissue(stained_share(samples, is_tissue(samples)))
 
 
 def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, SimpleNamespace]:

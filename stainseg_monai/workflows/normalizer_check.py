@@ -8,9 +8,10 @@ from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.normalized_patches import PatchPair, normalized_patches
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import file_stem, list_images
+from stainseg_monai.io.sources import files_of
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.metrics.structure import structure_scores
-from stainseg_monai.workflows.evaluation import Scores, mean_scores
+from stainseg_monai.workflows.scores import Scores, mean_scores
 
 logger = logging.getLogger(__name__)
 
@@ -18,16 +19,17 @@ _PATCHES, _MICRONS = 24, 256
 
 
 def check_normalizer(analyzer: Analyzer, images: str | Path | Iterable[str | Path], mpp: float | None = None) -> Scores:
-    """A row for each image with tissue, from up to 24 patches of it."""
-    finder, rows = Analyzer(analyzer.bundle, "none", device=analyzer.device), []
-    for entry in list_images(images):
-        if pairs := list(normalized_patches(analyzer, entry, mpp, _MICRONS, _PATCHES)):
-            rows.append((file_stem(entry.image), _scores(finder, pairs)))
+    """Score each image that has tissue, on up to 24 patches of it."""
+    finder, rows = Analyzer(analyzer.bundle, "none", device=analyzer.options.device), []
+    sources = list_images(images, mpp, analyzer.options.default_mpp)
+    for source in sources:
+        if pairs := list(normalized_patches(analyzer, source, None, _MICRONS, _PATCHES)):
+            rows.append((file_stem(source.image), _scores(finder, pairs)))
         else:
-            logger.warning("%s: has too little tissue to score", entry.image)
+            logger.warning("%s: has too little tissue to score", source.image)
     if not rows:
         raise StainsegError(f"{images}: no tissue was found; name H&E tiles or slides")
-    return Scores(rows)
+    return Scores(rows, inputs=files_of(sources))
 
 
 def _scores(finder: Analyzer, pairs: list[PatchPair]) -> dict[str, float]:
