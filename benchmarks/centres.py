@@ -11,7 +11,7 @@ from common import print_table
 from gans import SEEDS, trained
 
 from stainseg_monai.cli import main as stainseg
-from stainseg_monai.networks.mil import MIL_MODELS
+from stainseg_monai.mil.models import MIL_MODELS
 
 MINUTES = 1
 GANS = ("CycleGAN", "HDGAN")

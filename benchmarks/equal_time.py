@@ -22,7 +22,10 @@ def stardist_scores() -> dict[str, float]:
     if not (FOLDER / "stardist.json").exists():
         output.mkdir(parents=True, exist_ok=True)
         fields = LabelledFields(MONUSEG)
-        data = {s: [(f["image"], f["label"]) for f in getattr(fields, s)] for s in ("train", "validation", "test")}
+        data = {
+            s: [(str(f["source"].image), str(f["source"].label)) for f in getattr(fields, s)]
+            for s in ("train", "validation", "test")
+        }
         (FOLDER / "plan.json").write_text(json.dumps({"data": data, "minutes": MINUTES, "output": str(output)}))
         outcome = on_one_thread(stardist_python(), "stardist_training.py", FOLDER / "plan.json")
         (FOLDER / "stardist.json").write_text(json.dumps(outcome))

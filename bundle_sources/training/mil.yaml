@@ -1,3 +1,4 @@
+{% from "training/parts/macros.yaml" import checkpoints, imports %}
 # Settings
 bundle_root: .
 dataset_dir: null          # a CSV manifest of slides or bags, with their labels and centres
@@ -5,8 +6,10 @@ output_dir: trained_mil    # becomes a bundle, with the comparison in test/; the
 train_centre: null         # with two centres, the first
 test_centre: null          # and the other
 positive: null             # the positive label, if its name does not tell
-normalizers: reinhard,macenko,vahadane   # any that `stainseg run` takes; `none` is always tested
-mpp: null                  # for images whose file or manifest row gives none
+normalizers: guided,reinhard,macenko,vahadane   # any that `stainseg run` takes; `none` is always tested
+mpp: null                  # µm per pixel, for every image that has none in the manifest
+default_mpp: null          # the same, but only for images whose file records none
+model_name: null           # the trained model's name; if null, `trained-` and the start of its checksum
 minutes: null              # a limit on the time of training; computing features and testing come on top
 cache_dir: $str(@output_dir) + '/training/features'
 resnet: timm/resnet18.a1_in1k   # a name on the Hugging Face hub, or a .safetensors file
@@ -23,44 +26,36 @@ device_name: auto
 architecture: {{ architecture | flow }}
 seconds_spent: 0           # on start-up, before this config was read
 
-imports:
-  - $import monai
-  - $import stainseg_monai
-  - $import torch
-  - $from stainseg_monai.mil.features import centre_spacing
-  - $from stainseg_monai.mil.features import centre_stain
-  - $from stainseg_monai.core.bundle import Bundle
-  - $from stainseg_monai.networks.precision import pick_device
-bundle: $Bundle(@bundle_root)
+{{ imports("bundle.pick_device mil.centre_spacing mil.centre_stain").rstrip() }}
 device: $pick_device(@device_name)
-budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
 bags:
-  _target_: stainseg_monai.mil.bags.CentreSplit
+  _target_: stainseg_monai.mil.CentreSplit
   manifest: "@dataset_dir"
   train_centre: "@train_centre"
   test_centre: "@test_centre"
   positive: "@positive"
+  mpp: "@mpp"
+  default_mpp: "@default_mpp"
 patches:
   weights: "@resnet"
-  mpp: $@patch_mpp or centre_spacing(@bags.train, @mpp)
+  mpp: $@patch_mpp or centre_spacing(@bags.train)
   side_px: "@patch_px"
   most: "@max_patches"
 reference_stain: $centre_stain(@bags.train, @bundle.reference_file)
 features:
-  _target_: stainseg_monai.mil.features.BagFeatures
+  _target_: stainseg_monai.mil.BagFeatures
   patches: "@patches"
   cache_dir: "@cache_dir"
   reference: "@reference_stain"
   device: "@device"
-  mpp: "@mpp"
 raw_features: $@features.under('none')
-network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
+network_def: {_target_: stainseg_monai.mil.build_classifiers, architecture: "@architecture"}
 network: $@network_def.to(@device)
 optimizer: $torch.optim.AdamW(@network.parameters(), @learning_rate, weight_decay=@weight_decay, fused=True)
 
 train:
   dataset:
-    _target_: stainseg_monai.mil.trainer.BagDataset
+    _target_: stainseg_monai.mil.BagDataset
     bags: $@bags.train
     features: "@raw_features"
     positive: $@bags.classes[1]
@@ -71,19 +66,19 @@ train:
     batch_sizes: {bags: "@batch_size"}
   inferer: {_target_: SimpleInferer}
   handlers:
-    - _target_: stainseg_monai.training.Checkpoints
-      output_dir: "@output_dir"
-      identity: ["$[[bag.name, bag.label, [part.image.resolve() for part in bag.parts]] for bag in @bags.train]", "$@bags.classes", "@patches", "@mpp", "@seed", "@learning_rate", "@steps_per_epoch"]
+{{ checkpoints("steps_per_epoch batch_size learning_rate weight_decay architecture seed", {"patches": "$@features.identity"}).rstrip() }}
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
-      output_dir: "@output_dir"
+      folder: "@folder"
+      name: "@model_name"
+      files: $@features.stored_files
       network: "@network"
       reference: "@reference_stain"
       architecture: "@architecture"
-      settings: {patches: "@patches", classes: "$@bags.classes"}
-    - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
+      settings: {patches: $@features.stored_patches, classes: "$@bags.classes"}
+    - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}
   trainer:
-    _target_: stainseg_monai.mil.trainer.MilTrainer
+    _target_: stainseg_monai.mil.MilTrainer
     device: "@device"
     max_epochs: "@epochs"
     epoch_length: "@steps_per_epoch"
@@ -96,23 +91,26 @@ train:
 
 validate:
   dataset:
-    _target_: stainseg_monai.mil.trainer.BagDataset
+    _target_: stainseg_monai.mil.BagDataset
     bags: $@bags.validation
     features: "@raw_features"
     positive: $@bags.classes[1]
-  evaluator: {_target_: stainseg_monai.mil.trainer.BagEvaluator, device: "@device", dataset: "@validate::dataset", network: "@network"}
+  evaluator: {_target_: stainseg_monai.mil.BagEvaluator, device: "@device", dataset: "@validate::dataset", network: "@network"}
 
 study:
-  _target_: stainseg_monai.mil.study.CentreStudy
+  _target_: stainseg_monai.mil.CentreStudy
   bags: "@bags"
   features: "@features"
   normalizers: "@normalizers"
-  output_dir: "@output_dir"
+  folder: "@folder"
 
 initialize:
-  - $monai.utils.set_determinism(@seed)
   - "@budget"
-  - "@study"   # a misnamed normalizer is refused before training
 run:
+  - "@bundle"
+  - $monai.utils.set_determinism(@seed)
+  - "@study"   # a misnamed normalizer is refused before training
   - $@train::trainer.run()
   - $print(@study.run())
+finalize:
+  - $@train::trainer.print_verdict()

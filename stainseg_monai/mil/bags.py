@@ -1,12 +1,16 @@
 """A manifest of slides, or of bags of patches, each with one of two labels."""
 
-import hashlib
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.manifest import Entry, read_rows, split_named
+from stainseg_monai.io.listing import list_images
+from stainseg_monai.io.manifest import cell_of, is_manifest, split_named
+from stainseg_monai.io.slides.opening import is_slide_folder
+from stainseg_monai.io.sources import Source
+from stainseg_monai.training.data.fingerprints import source_digest
+from stainseg_monai.training.data.splits import in_fixed_order
 
 _POSITIVE = {"1", "true", "yes", "positive", "tumour", "tumor", "cancer", "malignant"}
 _NEGATIVE = {"0", "false", "no", "negative", "normal", "benign", "healthy", "other"}
@@ -15,37 +19,59 @@ _VALIDATION_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Bag:
-    """Each part is a slide, a tile or a folder of one slide's patches."""
+    """The patches that share one label. Each part is a slide, a tile or a folder of one slide's patches."""
 
     name: str
-    parts: tuple[Entry, ...]
+    parts: tuple[Source, ...]
     label: str = ""
     centre: str = ""
     split: str = ""
     patient: str = ""
 
+    @property
+    def digests(self) -> list[str]:
+        """Identify its images by their pixels."""
+        return [source_digest(image) for part in self.parts for image in images_of(part)]
 
-def read_bags(manifest: Path) -> list[Bag]:
-    """A bag for each row, or for the rows that share a centre and a name under `bag`."""
-    members = defaultdict(list)
-    for entry, cells in read_rows(manifest, lambda cells: (Entry.of_cells(manifest.parent, cells), cells)):
-        if not entry.image.exists():
-            raise StainsegError(f"{manifest}: {entry.image} does not exist; check the path")
-        facts = cells["label"].casefold(), split_named(manifest, entry.split) if entry.split else ""
-        members[cells["centre"].casefold(), cells["bag"] or cells["image"]].append((entry, facts))
+
+def images_of(part: Source) -> list[Source]:
+    """A part of a bag itself or, if it is a folder, its patches."""
+    is_folder = part.image.is_dir() and not is_slide_folder(part.image)
+    return [replace(part, image=patch.image) for patch in list_images(part.image)] if is_folder else [part]
+
+
+def list_bags(path: str | Path, mpp: float | None = None, default_mpp: float | None = None) -> list[Bag]:
+    """A bag for each image, or for the rows of a manifest that share a centre and a name under `bag`."""
+    path, members = Path(path), defaultdict(list)
+    for source in list_images(path, mpp, default_mpp):
+        if not source.image.exists():
+            raise StainsegError(f"{path}: {source.image} does not exist; check the path")
+        centre, name, label = ((cell_of(source, heading) or "") for heading in ("centre", "bag", "label"))
+        facts = label.casefold(), split_named(path, source.split) if source.split else ""
+        key = centre.casefold(), name or (source.image, source.scene)
+        members[key].append((replace(source, label=None), facts, name or source.relative_path.as_posix()))
     bags = []
-    for (centre, name), rows in members.items():
-        parts, facts = zip(*rows, strict=True)
+    for (centre, _), rows in members.items():
+        parts, facts, (name, *_) = zip(*rows, strict=True)
         if len(set(facts)) > 1:
-            raise StainsegError(f"{manifest}: the rows of {name} differ in label or split; give a bag one of each")
-        bags.append(Bag(name, parts, facts[0][0], centre, facts[0][1], (parts[0].group or name).casefold()))
+            raise StainsegError(f"{path}: the rows of {name} differ in label or split; give a bag one of each")
+        bags.append(Bag(name, parts, facts[0][0], centre, facts[0][1], (parts[0].patient or name).casefold()))
     return bags
 
 
 class CentreSplit:
     """The bags that train and validate at one centre, and those that test at another or the same.
 
-    `classes` is (negative, positive). Without a manifest, all lists are empty.
+    Args:
+        manifest: a table of images with their labels and centres. Without one, all lists are empty.
+        train_centre: of two centres, by default the first.
+        test_centre: of two centres, by default the other.
+        positive: the positive label, if its name does not tell.
+        mpp: the µm per pixel of every image that has none in the manifest.
+        default_mpp: the µm per pixel of images that record none.
+
+    Attributes:
+        classes: the negative and the positive label.
     """
 
     def __init__(
@@ -54,6 +80,8 @@ class CentreSplit:
         train_centre: object = None,
         test_centre: object = None,
         positive: object = None,
+        mpp: float | None = None,
+        default_mpp: float | None = None,
     ) -> None:
         self.train: list[Bag] = []
         self.validation: list[Bag] = []
@@ -62,7 +90,9 @@ class CentreSplit:
         if manifest is None:
             return
         self._manifest = Path(manifest)
-        bags = read_bags(self._manifest)
+        if not is_manifest(self._manifest):
+            raise StainsegError(f"{manifest}: is no manifest; give a CSV file with the columns image, label and centre")
+        bags = list_bags(self._manifest, mpp, default_mpp)
         home, away = self._centres(list(dict.fromkeys(bag.centre for bag in bags)), train_centre, test_centre)
         self.classes = self._classes([bag for bag in bags if bag.centre in (home, away)], positive)
         self.test = [bag for bag in bags if bag.centre == away and bag.split == "test"]
@@ -70,9 +100,9 @@ class CentreSplit:
             self.test = [bag for bag in bags if bag.centre == away]
         pool = [bag for bag in bags if bag.centre == home and bag.split != "test"]
         self.validation = [bag for bag in pool if bag.split == "validation"] or self._held_back(pool)
-        held_back = {bag.name for bag in self.validation}
-        self.train = [bag for bag in pool if bag.name not in held_back]
-        self._check(pool, same_centre=home == away)
+        held_back = set(map(id, self.validation))
+        self.train = [bag for bag in pool if id(bag) not in held_back]
+        self._check(pool)
 
     def is_positive(self, bag: Bag) -> bool:
         return bag.label == self.classes[1]
@@ -105,12 +135,11 @@ class CentreSplit:
         """A fifth of each label's patients, in the order of their hashes."""
         chosen: set[str] = set()
         for label in self.classes:
-            patients = {bag.patient for bag in pool if bag.label == label}
-            ordered = sorted(patients, key=lambda patient: hashlib.sha256(patient.encode()).digest())
+            ordered = in_fixed_order({bag.patient for bag in pool if bag.label == label})
             chosen.update(ordered[: max(1, round(_VALIDATION_SHARE * len(ordered)))])
         return [bag for bag in pool if bag.patient in chosen]
 
-    def _check(self, pool: list[Bag], same_centre: bool) -> None:
+    def _check(self, pool: list[Bag]) -> None:
         for split in ("train", "validation", "test"):
             for label in self.classes:
                 if not any(bag.label == label for bag in getattr(self, split)):
@@ -118,11 +147,11 @@ class CentreSplit:
                         f"{self._manifest}: no bag labelled {label} is left for the {split} split; "
                         "add bags, or check the columns centre and split"
                     )
-        seen = {part.image.resolve() for bag in pool for part in bag.parts}
-        patients = {bag.patient for bag in pool if same_centre}
+        images = {digest for bag in pool for digest in bag.digests}
+        patients = {part.patient.casefold() for bag in pool for part in bag.parts if part.patient}
         for bag in self.test:
-            if bag.patient in patients or any(part.image.resolve() in seen for part in bag.parts):
+            if patients & {(part.patient or "").casefold() for part in bag.parts} or images.intersection(bag.digests):
                 raise StainsegError(
                     f"{self._manifest}: the test bag {bag.name} shares a patient or an image with training; "
-                    "keep each on one side"
+                    "keep each on one side, and give different patients different names"
                 )

@@ -9,8 +9,11 @@ from torch import nn
 from torch.nn.functional import l1_loss
 from torch.optim import Optimizer
 
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.networks.models import EncoderDecoders
-from stainseg_monai.training.losses import NucleiLoss
+from stainseg_monai.training.losses import NucleiLoss, TypeLoss
+from stainseg_monai.training.processes import Losses
+from stainseg_monai.training.supervised import prepare_labels
 from stainseg_monai.training.trainer import BudgetedTrainer
 
 Batch = Mapping[str, Mapping[str, torch.Tensor]]
@@ -31,12 +34,23 @@ def _decode(generator: EncoderDecoders, name: str, images: torch.Tensor, feature
 
 
 class AdversarialTrainer(BudgetedTrainer):
-    """Batches hold `source` and `target` crops, and may hold `labelled` ones that train the nuclei branch alone.
+    """Trains two generators and two discriminators on batches of `source` and `target` crops.
 
-    `weights` has `to_target` and `to_source` (adversarial), `cycle`, `nuclei` and `restore`. The nuclei loss applies to
-    every crop that has labels, in either domain, and to a source crop's restained version. `restore` is not in the
-    paper: it asks for a target crop back from its `restyled` copy, which teaches the stain much sooner than the
-    cycle alone.
+    A batch may also hold `labelled` crops, which train the nuclei branch alone. The nuclei loss applies to every crop
+    that has labels, in either domain, and to a source crop's restained version. Only `to_target` learns types.
+
+    Args:
+        to_target: the generator from the source's stain to the target's.
+        to_source: the generator for the way back.
+        discriminators: `source` and `target`.
+        generator_optimizer: of both generators' parameters.
+        discriminator_optimizer: of both discriminators' parameters.
+        weights: of the losses `to_target` and `to_source` (adversarial), `cycle`, `nuclei` and `restore`. The last is
+            not in the paper: it asks for a target crop back from its `restyled` copy, which teaches the stain much
+            sooner than the cycle alone.
+        nuclei_loss: `NucleiLoss()` by default.
+        type_loss: `TypeLoss()` by default. It is weighted as `nuclei` is.
+        common: the arguments of `BudgetedTrainer`.
     """
 
     def __init__(
@@ -48,40 +62,57 @@ class AdversarialTrainer(BudgetedTrainer):
         discriminator_optimizer: Optimizer,
         weights: Mapping[str, float],
         nuclei_loss: nn.Module | None = None,
+        type_loss: nn.Module | None = None,
         **common: Any,
     ) -> None:
+        needed = {"to_target", "to_source", "cycle", *({"nuclei"} & set(to_target.decoders))}
+        if not needed <= set(weights) <= needed | {"nuclei", "restore"}:
+            raise StainsegError(
+                f"loss_weights names {', '.join(weights)}; give {', '.join(sorted(needed))}, and perhaps restore"
+            )
         self.to_target, self.to_source, self.discriminators = to_target, to_source, discriminators
-        self.nuclei_loss, self.weights = nuclei_loss or NucleiLoss(), weights
+        self.nuclei_loss, self.type_loss, self.weights = nuclei_loss or NucleiLoss(), type_loss or TypeLoss(), weights
         super().__init__(
             networks={"to_target": to_target, "to_source": to_source, "discriminators": discriminators},
             optimizers={"generators": generator_optimizer, "discriminators": discriminator_optimizer},
             **common,
         )
 
+    def check_data(self) -> None:
+        prepare_labels(self.loader, self.to_target)
+        for dataset in self.loader.datasets.values():
+            dataset[0]  # raises if it offers no crop
+
     def _iteration(self, engine: Trainer, batch: Batch) -> dict[str, float]:  # type: ignore[override]
         for network in self.networks.values():
             network.train()
         real = {domain: self.on_device(batch[domain]["image"]) for domain in ("source", "target")}
+        fake: dict[str, torch.Tensor] = {}
 
-        self.discriminators.requires_grad_(False)
-        with self.autocast():
-            fake, cycled, losses = self._translate(batch, real)
+        def generator_losses() -> Losses:
+            translated, cycled, losses = self._translate(batch, real)
             for domain in real:
-                fooled = _least_squares(self.discriminators[domain](fake[domain]), 1.0)
+                fake[domain] = translated[domain].detach()
+                fooled = _least_squares(self.discriminators[domain](translated[domain]), 1.0)
                 losses[f"adversarial_to_{domain}"] = self.weights[f"to_{domain}"] * fooled
                 losses[f"cycle_{domain}"] = self.weights["cycle"] * l1_loss(cycled[domain], real[domain])
-        reported = self.descend(self.optimizers["generators"], losses)
+            return losses
 
-        self.discriminators.requires_grad_(True)
-        with self.autocast():
-            losses = {
-                f"discriminator_{domain}": _telling_apart(judge, real[domain], fake[domain].detach())
-                for domain, judge in self.discriminators.items()
+        def discriminator_losses() -> Losses:
+            judges = self.discriminators.items()
+            return {
+                f"discriminator_{domain}": _telling_apart(judge, real[domain], fake[domain]) for domain, judge in judges
             }
-        return reported | self.descend(self.optimizers["discriminators"], losses)
+
+        self.discriminators.requires_grad_(False)
+        reported = self.descend("generators", generator_losses)
+        if self.anchor:
+            self.anchor.pull(self.optimizers["generators"].param_groups[0]["lr"])
+        self.discriminators.requires_grad_(True)
+        return reported | self.descend("discriminators", discriminator_losses)
 
     def _translate(self, batch: Batch, real: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], ...]:
-        """Both domains' fake and cycled images, and the nuclei losses."""
+        """Both domains' fake and cycled images, and the losses on nuclei, on types and on restoring."""
         everything, has_nuclei = slice(None), "nuclei" in self.to_target.decoders
         target_features = self.to_source.encode(real["target"])
         fake_source = _decode(self.to_source, "stain", real["target"], target_features, everything)
@@ -110,6 +141,10 @@ class AdversarialTrainer(BudgetedTrainer):
                 wanted = torch.cat([batch[name]["label"] for name in names]).to(self.state.device)
                 for name, term in self.nuclei_loss(predicted, wanted).items():
                     losses[f"{name}_{domain}"] = self.weights["nuclei"] * term
+            types = torch.cat([batch[name]["types"] for name in streams]).to(self.state.device)
+            starting_maps = self.anchor.starting_maps(with_labels) if self.anchor else None
+            for name, term in self.type_loss(maps["source"][0], types, starting_maps).items():
+                losses[name] = self.weights["nuclei"] * term
         return (
             {"source": fake_source, "target": fake_target},
             {"source": cycled_source, "target": cycled_target},

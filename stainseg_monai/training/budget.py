@@ -6,12 +6,18 @@ from stainseg_monai.core.errors import StainsegError
 
 
 class Budget:
-    """Counts from its creation, on top of the time already spent on start-up or by an earlier process."""
+    """A limit on wall-clock time, which counts from its creation.
+
+    Args:
+        minutes: the limit, or None for no limit.
+        seconds_spent: the time that has already gone, such as on start-up.
+    """
 
     def __init__(self, minutes: float | None = None, seconds_spent: float = 0.0) -> None:
         if minutes is not None and (isinstance(minutes, bool) or not isinstance(minutes, int | float) or minutes <= 0):
             raise StainsegError(f"minutes must be a positive number, not {minutes!r}")
         self._seconds = float("inf") if minutes is None else 60 * minutes
+        self.minutes = minutes
         self._created = time.monotonic()
         self.spent_before = seconds_spent
 

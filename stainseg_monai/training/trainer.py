@@ -1,31 +1,39 @@
-"""The ignite trainers' common ground, and the supervised trainer."""
+"""What all trainers share: the schedule, validation, the best weights and the verdict."""
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 from ignite.engine import EventEnum, Events
 from monai.engines import Trainer
-from monai.inferers import Inferer
 from torch import nn
 from torch.optim import Optimizer
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.memory import keep_freed_memory
 from stainseg_monai.networks.precision import mixed_precision
+from stainseg_monai.training.anchor import Anchor
 from stainseg_monai.training.budget import Budget
-from stainseg_monai.training.data.datasets import CropDataset, CropLoader
+from stainseg_monai.training.data.datasets import CropLoader
+from stainseg_monai.training.processes import Losses, Objective
+from stainseg_monai.training.verdict import UNCHANGED, Outcome, Verdict
 
 logger = logging.getLogger(__name__)
 
 _WARM_UP = 0.02
 _SECONDS_TO_SAVE = 2.0
 
+Findings = dict[str, list[float]]  # each measure's value on each independent unit of the validation data
 
-class Validation(EventEnum):
+
+class RunEvents(EventEnum):
+    """In the order in which they first come. Only the first fires in every process of a distributed run."""
+
+    OPENING = "run_opening"  # nothing is written yet
+    BEGUN = "run_begun"
     IMPROVED = "validation_improved"
     SCORED = "validation_scored"
 
@@ -35,18 +43,48 @@ class Validator(Protocol):
 
     state: Any
     panels: dict[str, torch.Tensor]
+    findings: Findings
 
     @property
-    def rejection(self) -> str | None: ...
+    def rejection(self) -> str | None:
+        """Why the weights just scored must not be kept, if so."""
+
+    @property
+    def digest(self) -> str:
+        """Identifies the validation data."""
 
     def run(self) -> None: ...
 
+    def baseline(self) -> Findings:
+        """What training has to beat. It is asked for just after the starting weights were scored."""
+
+    def judge(self, before: Findings, after: Findings) -> Verdict: ...
+
 
 class BudgetedTrainer(Trainer):
-    """Trains until the steps or the minutes run out, with the learning rate scheduled on whichever is nearer.
+    """Trains until the steps or the minutes run out, with the learning rate scheduled on whichever end is nearer.
 
-    The rate holds until `decay_from`, as a share of the run, then falls linearly to zero. Validation runs before the
-    first step, after every epoch and at the end. Subclasses supply `_iteration`, which returns losses by name.
+    Validation runs before the first step, after every epoch and at the end. Subclasses supply `_iteration`, which
+    calls `descend` and returns the losses by name.
+
+    Args:
+        device: where to train.
+        max_epochs: the most epochs.
+        epoch_length: the steps in an epoch.
+        train_data_loader: gives the batches.
+        networks: all that is trained, by name.
+        optimizers: by name.
+        validator: scores the weights.
+        budget: the limit on time.
+        decay_from: the share of the run for which the learning rate holds; it then falls linearly to zero.
+        mixed: whether to use bfloat16 where the hardware has it.
+        anchor: the guard against forgetting.
+        keep_last: whether the last weights are kept even if earlier ones scored higher.
+        train_handlers: handlers with an `attach` method.
+
+    Attributes:
+        progress: the share of the run that is done.
+        best: the validation scores of the weights that are kept, and their `step`.
     """
 
     def __init__(
@@ -61,13 +99,19 @@ class BudgetedTrainer(Trainer):
         budget: Budget,
         decay_from: float = 0.3,
         mixed: bool = True,
+        anchor: Anchor | None = None,
+        keep_last: bool = False,
         train_handlers: Sequence | None = None,
     ) -> None:
-        super().__init__(device, max_epochs, train_data_loader, epoch_length, event_names=[Validation], decollate=False)
-        self.loader, self.networks, self.optimizers = train_data_loader, networks, optimizers
+        super().__init__(device, max_epochs, train_data_loader, epoch_length, event_names=[RunEvents], decollate=False)
+        self.loader, self.networks, self.optimizers, self.anchor = train_data_loader, networks, optimizers, anchor
         self.validator, self.budget, self.decay_from, self.mixed = validator, budget, decay_from, mixed
+        self.keep_last = keep_last
         self.progress = 0.0
         self.best: dict[str, float] = {}
+        self.while_running = ExitStack()  # handlers put here what must be released when the run ends
+        self._findings: dict[str, Findings] = {}  # `before` training, and `after` it for the best weights
+        self._objectives: dict[str, Objective] = {}
         self._seconds_to_finish = _SECONDS_TO_SAVE
         self._last_step_ended = 0.0
         self._validated_at = -1
@@ -82,37 +126,59 @@ class BudgetedTrainer(Trainer):
         self._register_handlers(train_handlers or [])
 
     def run(self) -> None:  # type: ignore[override]
-        if self.progress >= 1 or self.state.epoch >= self.state.max_epochs:
-            logger.warning("This run has already finished: no steps remain. Train into a new folder to go on.")
-            return
-        crops = [dataset for dataset in self.loader.datasets.values() if isinstance(dataset, CropDataset)]
-        fields = [field for dataset in crops for field in dataset.fields]
-        if crops and not any((field["label"] > 0).any() for field in fields if "label" in field):
-            raise StainsegError("the training labels hold no nuclei; give masks with 0 for background")
-        keep_freed_memory()
+        with self.while_running:
+            self.check_data()
+            self.fire_event(RunEvents.OPENING)
+            if self.progress >= 1 or self.state.epoch >= self.state.max_epochs:
+                logger.warning("This run has already finished: no steps remain. Train into a new folder to go on.")
+            else:
+                self._train()
+        if self.state.rank == 0 and not self.best:
+            raise StainsegError("validation rejected every checkpoint, so no bundle was written; use --init none")
+
+    def check_data(self) -> None:
+        """Raise if the data cannot be learnt from. Nothing is written before this has passed."""
+
+    def prepare(self) -> None:
+        """Do what must come between opening the run's folder and its first validation."""
+
+    def _train(self) -> None:
+        if self.state.rank == 0:
+            self.fire_event(RunEvents.BEGUN)
+        self.prepare()
         self.loader.first_step = self.state.iteration
         if self.state.iteration == 0:
             self._validate()
         self._last_step_ended = time.monotonic()
         super().run()
-        if self.state.rank == 0 and not self.best:
-            raise StainsegError("validation rejected every checkpoint, so no bundle was written; use --init none")
 
-    def autocast(self) -> torch.autocast:
-        return mixed_precision(self.state.device, self.mixed)
+    @property
+    def verdict(self) -> Verdict:
+        """Whether the weights that are kept are better than what there was before."""
+        if self.best["step"] == 0:
+            return UNCHANGED
+        if self._findings.keys() != {"before", "after"}:
+            return Verdict(Outcome.UNSURE, "The run began under stainseg 0.2.0, which kept no scores to compare with.")
+        return self.validator.judge(**self._findings)
+
+    def print_verdict(self) -> None:
+        if self.state.rank == 0 and self.best:
+            print(self.verdict)
 
     def on_device(self, images: torch.Tensor) -> torch.Tensor:
         return images.to(self.state.device, memory_format=torch.channels_last)
 
-    def descend(self, optimizer: Optimizer, losses: Mapping[str, torch.Tensor]) -> dict[str, float]:
-        """Take one step down the sum of `losses`, with the gradient averaged over all processes."""
+    def descend(self, name: str, compute_losses: Callable[[], Losses]) -> dict[str, float]:
+        """Take one step of the optimizer `name` down the sum of the losses, averaged over all processes."""
+        optimizer = self.optimizers[name]
+        if name not in self._objectives:
+            self._objectives[name] = Objective(optimizer)
+        objective = self._objectives[name]
         optimizer.zero_grad()
+        with mixed_precision(self.state.device, self.mixed):
+            losses = objective(compute_losses)
         torch.stack(list(losses.values())).sum().backward()
-        parameters = [param for group in optimizer.param_groups for param in group["params"] if param.grad is not None]
-        if dist.is_initialized():
-            for parameter in parameters:
-                dist.all_reduce(parameter.grad.div_(dist.get_world_size()))
-        if not torch.isfinite(nn.utils.clip_grad_norm_(parameters, max_norm=1000.0)):
+        if not torch.isfinite(nn.utils.clip_grad_norm_(objective.parameters, max_norm=1000.0)):
             raise StainsegError(
                 f"the loss or its gradient is not finite at step {self.state.iteration}; the last good checkpoint "
                 "and the best weights are kept. Lower learning_rate and train into a new folder"
@@ -125,21 +191,26 @@ class BudgetedTrainer(Trainer):
         return {
             "networks": {name: network.state_dict() for name, network in self.networks.items()},
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            "anchor": self.anchor.state_dict() if self.anchor else {},
             "iteration": self.state.iteration,
             "progress": self.progress,
             "seconds": self.budget.spent,
             "seconds_to_finish": self._seconds_to_finish,
             "best": self.best,
+            "findings": self._findings,
         }
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Go on from a `snapshot`. One of format 1 has neither an anchor nor findings."""
         for name, network in self.networks.items():
             network.load_state_dict(snapshot["networks"][name])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(snapshot["optimizers"][name])
+        if self.anchor:
+            self.anchor.load_state_dict(snapshot.get("anchor", {}))
         self.state.iteration = snapshot["iteration"]
         self.state.epoch = snapshot["iteration"] // self.state.epoch_length
-        self.progress, self.best = snapshot["progress"], snapshot["best"]
+        self.progress, self.best, self._findings = snapshot["progress"], snapshot["best"], snapshot.get("findings", {})
         self.budget.spent_before += snapshot["seconds"]
         self._seconds_to_finish = snapshot["seconds_to_finish"]
 
@@ -173,25 +244,15 @@ class BudgetedTrainer(Trainer):
         started = time.monotonic()
         self.validator.run()
         scores = self.validator.state.metrics
+        if self.state.iteration == 0:
+            self._findings["before"] = self.validator.baseline()
         if rejection := self.validator.rejection:
             logger.warning("The weights of step %d are rejected: %s", self.state.iteration, rejection)
-        elif not self.best or scores["score"] > self.best["score"]:
-            self.best = {**scores, "step": self.state.iteration}
-            self.fire_event(Validation.IMPROVED)
-        self.fire_event(Validation.SCORED)
+        elif not self.best or self.keep_last or scores["score"] > self.best["score"]:
+            self.best, self._findings["after"] = {**scores, "step": self.state.iteration}, self.validator.findings
+            self.fire_event(RunEvents.IMPROVED)
+        self.fire_event(RunEvents.SCORED)
         self._seconds_to_finish = time.monotonic() - started + _SECONDS_TO_SAVE
 
 
-class SegmentationTrainer(BudgetedTrainer):
-    def __init__(
-        self, network: nn.Module, optimizer: Optimizer, loss_function: nn.Module, inferer: Inferer, **common: Any
-    ) -> None:
-        self.network, self.optimizer, self.loss_function, self.inferer = network, optimizer, loss_function, inferer
-        super().__init__(networks={"network": network}, optimizers={"network": optimizer}, **common)
-
-    def _iteration(self, engine: Trainer, batch: dict[str, Any]) -> dict[str, float]:
-        crops = batch["labelled"]
-        self.network.train()
-        with self.autocast():
-            maps = self.inferer(self.on_device(crops["image"]), self.network)
-        return self.descend(self.optimizer, self.loss_function(maps, crops["label"].to(self.state.device)))
+Validation = RunEvents  # goes once Label's rounds use `keep_last`

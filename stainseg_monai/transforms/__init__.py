@@ -4,10 +4,10 @@ from stainseg_monai.transforms.artefacts import RandGlassd, RandHarshScannerd, R
 from stainseg_monai.transforms.crops import NucleiTargetsd, RandFieldCropd
 from stainseg_monai.transforms.gradients import GradientDensity, GradientDensityd, SobelChannels, SobelChannelsd
 from stainseg_monai.transforms.loading import LoadImageRGBd
-from stainseg_monai.transforms.model_grid import NucleiToClassesd
+from stainseg_monai.transforms.model_grid import DecodeNucleid, NucleiToClassesd, ToModelGridd
 from stainseg_monai.transforms.normalization import NormalizeStain, NormalizeStaind
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
-from stainseg_monai.transforms.tiles import DecodeNucleid, LoadTiled, ToModelGridd  # noqa: F401
+from stainseg_monai.transforms.tiles import LoadTiled  # noqa: F401
 
 __all__ = [
     "DecodeNucleid",

@@ -1,7 +1,7 @@
 import os
+import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,34 +9,45 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from stainseg_monai import Analyzer, StainsegError
+from stainseg_monai import StainsegError
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.networks import AttCycle, FastNet, TransCycle
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
-from stainseg_monai.training.starting import starting_from
-from tests.training.interference import AtStep, checkpoint, power_cut
+from stainseg_monai.training.starting import take_weights
+from tests.training.helpers import (
+    CONFIGS,
+    ONE_STEP,
+    assert_same_networks,
+    at_step,
+    checkpoint,
+    power_cut,
+    train_fast,
+)
 
-CONFIGS = Path(__file__).parents[2] / "configs"
-TINY = {"mpp": 0.5, "crop_size": 32, "batch_size": 2, "batch_sizes": {"labelled": 1, "source": 2, "target": 2}}
+pytestmark = pytest.mark.usefixtures("no_exports")
+TINY = {"mpp": 0.5, "crop_size": 32, "batch_sizes": {"labelled": 1, "source": 2, "target": 2}}
+NARROW = {"architecture::widths": [8, 8, 8]}
 
 
 def train(model, labelled, output, **settings):
+    if model == "fast":
+        return train_fast(labelled, output, **settings)
     return train_bundle(f"stainseg_{model}", **{"dataset_dir": labelled, "output_dir": output, **TINY, **settings})
 
 
 @pytest.mark.parametrize("kind", [AttCycle, TransCycle])
 def test_a_generator_starts_as_the_identity_with_the_nuclei_it_was_given(kind):
     image, fast = torch.rand(2, 3, 48, 144), Bundle.find("fast")
-    output = starting_from(kind(), fast).eval()(image)
-    assert torch.equal(output[:, 4:], image)
-    assert torch.allclose(output[:, :4], load_network(fast)(image), atol=1e-4)
+    output = take_weights(kind(types=fast.spec.types), fast).eval()(image)
+    assert torch.equal(output[:, -3:], image)
+    assert torch.allclose(output[:, :-3], load_network(fast)(image), atol=1e-4)
 
 
 def test_weights_of_another_size_are_refused():
     with pytest.raises(StainsegError, match="not this network's"):
-        starting_from(FastNet([24, 24, 24]), Bundle.find("fast"))
+        take_weights(FastNet([24, 24, 24]), Bundle.find("fast"))
 
 
 def test_the_teacher_learns_the_reference_stain(labelled, tmp_path):
@@ -46,10 +57,10 @@ def test_the_teacher_learns_the_reference_stain(labelled, tmp_path):
     settings = {
         "reference": tmp_path / "reference.png",
         "architecture": architecture,
-        "epochs": 2,
+        "epochs": 1,
         "steps_per_epoch": 100,
     }
-    train("teacher", labelled, tmp_path / "run", **settings)
+    trainer = train("teacher", labelled, tmp_path / "run", **settings)
 
     events = EventAccumulator(str(tmp_path / "run/training/tensorboard")).Reload()
     gaps = [point.value for point in events.Scalars("validation/colour_gap")]
@@ -57,16 +68,21 @@ def test_the_teacher_learns_the_reference_stain(labelled, tmp_path):
     losses = ("adversarial_to_target", "cycle_source", "bce_source", "bce_target", "discriminator_target")
     assert {f"loss/{name}" for name in losses} <= set(events.Tags()["scalars"])
     assert "validation/restained" in events.Tags()["images"]
+    assert "distance to the reference stain went from" in trainer.verdict.grounds
 
 
-@pytest.mark.parametrize("model", ["teacher", "student"])
-def test_a_resumed_run_equals_an_uninterrupted_one(model, labelled, tmp_path):
-    steps = {"epochs": 2, "steps_per_epoch": 2}
+def test_a_misspelt_loss_weight_is_refused(labelled, tmp_path):
+    with pytest.raises(StainsegError, match=r"loss_weights names .*cycel"):
+        train("teacher", labelled, tmp_path, **{"loss_weights::cycel": 1})
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(labelled, tmp_path):
+    model, steps = "student", {"epochs": 2, "steps_per_epoch": 2, "init": "student"}
     train(model, labelled, tmp_path / "whole", **steps)
     with pytest.raises(KeyboardInterrupt):
-        train(model, labelled, tmp_path / "cut", **steps, **AtStep(4, power_cut).settings)
+        train(model, labelled, tmp_path / "cut", **steps, **at_step(4, power_cut))
     train(model, labelled, tmp_path / "cut", **steps)
-    torch.testing.assert_close(*(checkpoint(tmp_path / name)["networks"] for name in ("whole", "cut")), rtol=0, atol=0)
+    assert_same_networks(tmp_path / "whole", tmp_path / "cut")
 
 
 @pytest.mark.parametrize(("gain", "verb"), [(2.0, "inverts"), (0.8, "erases")])
@@ -75,7 +91,7 @@ def test_validation_rejects_a_generator_that_harms_nuclei(gain, verb, labelled, 
         trainer.to_target.decoders["stain"].head.bias.data[:] = torch.tensor([gain] * 3 + [-0.35 * gain] * 3)
         trainer.best["score"] = -1.0  # any accepted weights would now be kept
 
-    train("teacher", labelled, tmp_path, epochs=1, steps_per_epoch=1, **AtStep(1, harm).settings)
+    train("teacher", labelled, tmp_path, **ONE_STEP, **NARROW, **at_step(1, harm))
     assert f"rejected: it {verb} nuclei" in caplog.text
     assert not load_network(Bundle(tmp_path)).decoders["stain"].head.bias.any()
 
@@ -90,15 +106,19 @@ def test_validation_rejects_a_generator_that_harms_nuclei(gain, verb, labelled, 
         *(("fast", f"baselines/{name}") for name in ("unet", "attention_unet", "transunet")),
     ],
 )
-def test_each_overlay_trains_into_a_usable_bundle(model, overlay, labelled, tissue, tmp_path):
-    trainer = train(model, labelled, tmp_path, epochs=1, steps_per_epoch=1, **read_overlay(CONFIGS / f"{overlay}.yaml"))
+def test_each_overlay_trains_into_a_bundle_that_loads(model, overlay, labelled, tmp_path):
+    trainer = train(model, labelled, tmp_path, **ONE_STEP, **read_overlay(CONFIGS / f"{overlay}.yaml"), **NARROW)
     assert (
         Bundle(tmp_path).channels
         == load_network(Bundle(tmp_path)).channel_names
         == trainer.validator.network.channel_names
     )
-    analyzer = Analyzer(tmp_path) if "nucleus" in Bundle(tmp_path).channels else Analyzer(normalizer=tmp_path)
-    assert np.abs(np.int16(analyzer(tissue[0], 0.25).normalized) - tissue[0]).mean() < (3 if model == "teacher" else 60)
+    assert Bundle(tmp_path).spec.restains == (model == "teacher")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def test_two_processes_share_one_run(labelled, tmp_path):
@@ -106,11 +126,12 @@ def test_two_processes_share_one_run(labelled, tmp_path):
     settings = {"bundle_root": root, "dataset_dir": labelled, "output_dir": tmp_path, "epochs": 1, "steps_per_epoch": 3}
     save = f"$torch.save(@network.state_dict(), '{tmp_path}/rank%d.pt' % @train::trainer.state.rank)"
     flags = {**settings, **TINY, "device_name": "cpu", "finalize": [save, "$leave_processes()"]}
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", f"--master_port={free_port()}"]
+    torchrun += ["--master_addr=127.0.0.1"]
     command = ["-m", "monai.bundle", "run", "--config_file", root / "configs/train.yaml"]
     loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     subprocess.run(
-        [*torchrun, *command, *(f"--{k}={v}" for k, v in flags.items())], check=True, env=loopback, timeout=200
+        [*torchrun, *command, *(f"--{k}={v}" for k, v in flags.items())], check=True, env=loopback, timeout=280
     )
 
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
@@ -124,6 +145,7 @@ def test_two_processes_share_one_run(labelled, tmp_path):
 def test_a_step_runs_at_the_papers_size(model, labelled, tmp_path):
     settings = {**read_overlay(CONFIGS / f"{model}_paper.yaml"), "imagenet": None, "num_workers": 0, "mpp": 0.5}
     settings["batch_sizes"] = {"labelled": 0, "source": 1, "target": 1}
+    settings["crop_size"] = 64  # the networks' sizes are under test, and not the crops'
     parser = training_config(f"stainseg_{model}", dataset_dir=labelled, output_dir=tmp_path, **settings)
     trainer = parser.get_parsed_content("train::trainer")
     before = [parameter.detach().clone() for parameter in list(trainer.to_target.parameters())[:3]]

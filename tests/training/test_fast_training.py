@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,89 +10,91 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.model_spec import network_geometry
 from stainseg_monai.metrics.segmentation import segmentation_scores
-from stainseg_monai.training import CropDataset, FieldDataset, LabelledFields
-from stainseg_monai.training.launch import train_bundle
+from stainseg_monai.networks.loading import read_weights
+from stainseg_monai.training import CropDataset, LabelledFields
 from stainseg_monai.transforms import RandChromatind, RandFieldCropd, RandStain
-from tests.training.interference import AtStep, checkpoint, power_cut
-
-SMALL = {"mpp": 0.5, "crop_size": 48, "batch_size": 4, "architecture": {"name": "FastNet", "widths": [24, 24, 32]}}
+from tests.training.helpers import ONE_STEP, assert_stores_none_of, at_step, checkpoint, train_fast
 
 
-def train(labelled, output, interference=None, **settings):
-    extra = interference.settings if interference else {}
-    return train_bundle("stainseg_fast", dataset_dir=labelled, output_dir=output, **SMALL, **settings, **extra)
+@pytest.fixture(scope="module")
+def trained(labelled, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    data = shutil.copytree(labelled, folder / "Jane_Roe")
+    settings = {"architecture": {"name": "FastNet", "widths": [24, 24, 32]}, "crop_size": 48, "batch_size": 4}
+    trainer = train_fast(data, folder / "Roe_model", epochs=1, steps_per_epoch=100, learning_rate=0.01, **settings)
+    return folder / "Roe_model", trainer
 
 
-def test_training_learns_and_leaves_a_usable_bundle(labelled, tissue, tmp_path):
-    train(labelled, tmp_path, epochs=2, steps_per_epoch=75, learning_rate=0.01)
-    assert segmentation_scores(Analyzer(tmp_path)(tissue[0], 0.25).labels, tissue[1])["aji"] > 0.6
-    assert "3 of labelled" in (tmp_path / "docs/README.md").read_text()
-    assert set(tmp_path.glob("models/*.onnx")) == {Bundle(tmp_path).onnx, Bundle(tmp_path).int8_onnx}
-    tags = EventAccumulator(str(tmp_path / "training/tensorboard")).Reload().Tags()
-    assert {"loss/dice", "loss/offset", "validation/aji"} <= set(tags["scalars"])
+def test_training_learns_and_leaves_a_usable_bundle(trained, tissue):
+    output, trainer = trained
+    assert segmentation_scores(Analyzer(output, "none")(tissue[0], 0.25).labels, tissue[1])["aji"] > 0.6
+    assert set(output.glob("models/*.onnx")) == {Bundle(output).onnx, Bundle(output).int8_onnx}
+    assert "Against `fast` as shipped, on 1 held-out field" in trainer.verdict.grounds
+    card = (output / "docs/README.md").read_text()
+    assert "2 labelled fields" in card
+    assert f"**{trainer.verdict.outcome}.**" in card
+    tags = EventAccumulator(str(output / "training/tensorboard")).Reload().Tags()
+    assert {"loss/dice", "loss/offset", "learning_rate/network", "validation/aji"} <= set(tags["scalars"])
     assert tags["images"]
 
 
-def test_a_resumed_run_equals_an_uninterrupted_one(labelled, tmp_path, caplog):
-    train(labelled, tmp_path / "whole", epochs=3, steps_per_epoch=4)
-    with pytest.raises(KeyboardInterrupt):
-        train(labelled, tmp_path / "cut", AtStep(7, power_cut), epochs=3, steps_per_epoch=4)
-    assert checkpoint(tmp_path / "cut")["iteration"] == 4
-    train(labelled, tmp_path / "cut", epochs=3, steps_per_epoch=4)
-    torch.testing.assert_close(*(checkpoint(tmp_path / name)["networks"] for name in ("whole", "cut")), rtol=0, atol=0)
-
-    train(labelled, tmp_path / "cut", epochs=3, steps_per_epoch=4)
-    assert "no steps remain" in caplog.text
-    with pytest.raises(StainsegError, match="other data or settings"):
-        train(labelled, tmp_path / "cut", seed=1)
+def test_no_stored_file_names_a_folder(trained):
+    assert_stores_none_of(trained[0], "Roe", trained[0].parent.name, "field0")
 
 
+@pytest.mark.usefixtures("no_exports")
+def test_a_deeper_network_trains_and_records_its_own_reach(labelled, tmp_path):
+    architecture = {"name": "FastNet", "widths": [8] * 5}
+    train_fast(labelled, tmp_path, architecture=architecture, crop_size=64, **ONE_STEP)
+    stored = json.loads((tmp_path / "configs/metadata.json").read_text())["stainseg"]
+    assert stored["stride_px"] == 32
+    assert stored["halo_px"] == network_geometry(architecture)["halo_px"] > 300
+
+
+@pytest.mark.usefixtures("no_exports")
 def test_a_nan_stops_the_run_and_keeps_the_last_checkpoint(labelled, tmp_path):
     def poison(trainer):
         next(trainer.network.parameters()).data.fill_(torch.nan)
 
-    with pytest.raises(StainsegError, match="not finite at step 6"):
-        train(labelled, tmp_path, AtStep(6, poison), epochs=3, steps_per_epoch=4)
-    assert checkpoint(tmp_path)["iteration"] == 4
+    with pytest.raises(StainsegError, match="not finite at step 3"):
+        train_fast(labelled, tmp_path, epochs=2, steps_per_epoch=2, **at_step(3, poison))
+    assert checkpoint(tmp_path)["iteration"] == 2
     assert all(tensor.isfinite().all() for tensor in checkpoint(tmp_path)["networks"]["network"].values())
 
 
-def test_minutes_end_the_run_and_fine_tuning_never_loses(labelled, tmp_path):
-    words = ["--labelled", str(labelled), "--output", str(tmp_path), "--mpp", "0.5", "--minutes", "0.05"]
-    assert main(["train", "fast", *words, "--init", "fast"]) == 0
-    assert checkpoint(tmp_path)["progress"] == 1
-    assert checkpoint(tmp_path)["iteration"] < 1000
-    assert json.loads((tmp_path / "configs/metadata.json").read_text())["eval_metrics"]["validation_aji"] > 0.65
-
-
-def test_a_folder_in_use_is_not_overwritten(labelled, tmp_path):
-    (tmp_path / "mine.txt").write_text("mine")
-    with pytest.raises(StainsegError, match="name a new folder"):
-        train(labelled, tmp_path)
-
-
-def test_patients_never_straddle_a_split_and_test_rows_stay_out(tmp_path):
-    rows = [f"{number}.png,{number}.tif,p{number // 2},{'test' if number >= 40 else ''}" for number in range(44)]
-    (tmp_path / "index.csv").write_text("\n".join(["image,label,patient,split", *rows]))
-    fields = LabelledFields(tmp_path, validation=0.2)
-    train, validation, test = (
-        {int(item["image"].split("/")[-1][:-4]) // 2 for item in split}
-        for split in (fields.train, fields.validation, fields.test)
+@pytest.mark.usefixtures("no_exports")
+def test_minutes_end_the_run_and_unchanged_weights_are_not_advised(labelled, tmp_path, capsys):
+    (tmp_path / "still.yaml").write_text("{learning_rate: 1000, retention: 0, batch_size: 2, crop_size: 32}")
+    options = {"labelled": labelled, "output": tmp_path / "out", "config": tmp_path / "still.yaml", "init": "fast"}
+    assert (
+        main(["train", "fast", *(f"--{k}={v}" for k, v in options.items()), "--default_mpp=0.5", "--minutes=0.001"])
+        == 0
     )
-    assert (len(train), len(validation), test) == (16, 4, {20, 21})
-    assert train | validation == set(range(20))
+    assert (checkpoint(tmp_path / "out")["progress"], checkpoint(tmp_path / "out")["iteration"]) == (1, 1)
+    ours, shipped = Bundle(tmp_path / "out"), Bundle.shipped("fast")
+    torch.testing.assert_close(read_weights(ours.weights), read_weights(shipped.weights))
+    assert ours.spec == shipped.spec
+    printed = capsys.readouterr().out
+    assert printed.startswith("No better. No trained weights")
+    assert "use it" not in printed.lower()
 
 
-def test_few_patients_validate_on_strips_that_training_never_sees(labelled):
-    fields = LabelledFields(labelled)
-    left, right = (FieldDataset(items, dict, mpp=0.5)[0]["image"] for items in (fields.train, fields.validation))
-    assert left.shape[1] + right.shape[1] == 200
-    assert (right[..., 0] < 150).sum() / (left[..., 0] < 150).sum() == pytest.approx(1 / 4, abs=0.08)
+@pytest.mark.usefixtures("no_exports")
+def test_retention_holds_the_weights_near_their_start(trained, labelled, tmp_path):
+    def drift(retention):
+        settings = {"init": trained[0], "retention": retention, "keep_last": True, "learning_rate": 0.02}
+        train_fast(labelled, tmp_path / str(retention), epochs=1, steps_per_epoch=15, **settings)
+        before, after = (read_weights(Bundle(root).weights) for root in (trained[0], tmp_path / str(retention)))
+        return sum((before[name] - after[name]).square().sum() for name in before if name.endswith("weight")) ** 0.5
+
+    assert 0 < drift(10) < 0.6 * drift(0)
+    assert_stores_none_of(tmp_path, "Roe")
 
 
 def test_crops_keep_labels_on_their_nuclei(labelled):
-    crops = CropDataset(LabelledFields(labelled).train, Compose([RandFieldCropd(64, 0.5)]), mpp=0.5)
+    crops = CropDataset(LabelledFields(labelled, mpp=0.5).train, Compose([RandFieldCropd(64, 0.5)]))
     for index in range(10):
         red, label = crops[index]["image"][0], crops[index]["label"][::2, ::2]
         assert ((red < 0.65) == (label > 0))[label >= 0].mean() > 0.95

@@ -1,5 +1,4 @@
 import logging
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,15 +14,22 @@ from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.networks import ResidualUNet
 from stainseg_monai.networks.discriminator import GradientGuided
+from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training import DensityPairing, Domain
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
 from stainseg_monai.transforms import GradientDensity, GradientDensityd, SobelChannelsd
 from stainseg_monai.transforms.gradients import density_class
 from stainseg_monai.transforms.layout import to_channels
-from tests.training.interference import AtStep, checkpoint, power_cut
+from tests.training.helpers import (
+    CONFIGS,
+    assert_stores_none_of,
+    at_step,
+    checkpoint,
+    power_cut,
+)
 
-CONFIGS = Path(__file__).parents[2] / "configs"
+pytestmark = pytest.mark.usefixtures("no_exports")
 STAINS = {
     "source": np.array([[0.6, 0.74, 0.3], [0.13, 0.93, 0.34]]),
     "target": np.array([[0.75, 0.6, 0.2], [0.05, 0.7, 0.7]]),
@@ -48,7 +54,7 @@ def train(centres, output, **settings):
     return train_bundle("stain_hdgan", **{"dataset_dir": centres, "output_dir": output, **TINY, **settings})
 
 
-def striped(folder, name, edge_shares):
+def striped(folder, name, edge_shares, **options):
     """Pink tiles that are sharply striped over the given share of their width."""
     fields = []
     for index, share in enumerate(edge_shares):
@@ -56,7 +62,7 @@ def striped(folder, name, edge_shares):
         rgb[np.arange(48) % 4 < 2, : round(48 * share)] = (120, 50, 130)
         Image.fromarray(rgb).save(folder / f"{name}{index}.png")
         fields.append({"image": str(folder / f"{name}{index}.png"), "mpp": 0.5})
-    return Domain(name, fields, 0.5, 48, edge_threshold=0.05)
+    return Domain(name, fields, 0.5, 48, edge_threshold=0.05, **options)
 
 
 @given(st.integers(0, 2**16), st.integers(3, 20), st.integers(3, 20))
@@ -103,6 +109,14 @@ def test_a_class_that_one_centre_lacks_is_left_out_and_named(tmp_path, caplog):
     assert DensityPairing(striped(tmp_path, "a", [0] * 4), striped(tmp_path, "b", [1] * 4)).class_shares is None
 
 
+def test_held_out_patches_validate_and_never_train(tmp_path):
+    domain = striped(tmp_path, "a", [0, 1] * 5, validation=0.2)
+    trained, validated = (
+        set(np.concatenate(crops)[:, 0]) for crops in (domain.crops_by_class, domain.validation_crops)
+    )
+    assert (trained, validated) == (set(range(2, 10)), {0, 1})
+
+
 def test_the_discriminator_judges_three_scales_and_passes_gradients_back_from_flat_images():
     image = torch.full((1, 3, 64, 96), 0.9, requires_grad=True)
     scales = GradientGuided(layers=1)(image)
@@ -119,7 +133,7 @@ def test_the_generator_starts_as_the_identity(skips):
     assert torch.equal(ResidualUNet(skips=skips)(image), image)
 
 
-def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path):
+def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path, capsys):
     (tmp_path / "small.yaml").write_text("{crop_size: 32, epochs: 1, steps_per_epoch: 250}")
     options = {
         "source": centres / "source",
@@ -128,6 +142,8 @@ def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path):
         "mpp": 0.4,
     }
     assert main(["train", "hdgan", *(f"--{k}={v}" for k, v in options.items()), f"--output={tmp_path / 'run'}"]) == 0
+    assert "Against no restaining" in capsys.readouterr().out
+    assert_stores_none_of(tmp_path / "run", centres.name, tmp_path.name)
     assert Bundle(tmp_path / "run").settings["mpp"] == 0.4
     source, target = (synthetic_tissue(150, 230, seed=9, stains=stains)[0] for stains in STAINS.values())
     for bundle, before, wanted in ((tmp_path / "run", source, target), (tmp_path / "run/reverse", target, source)):
@@ -138,7 +154,7 @@ def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path):
 def test_a_resumed_run_ends_as_an_uninterrupted_one(centres, tmp_path):
     train(centres, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
-        train(centres, tmp_path / "cut", **AtStep(5, power_cut).settings)
+        train(centres, tmp_path / "cut", **at_step(5, power_cut))
     train(centres, tmp_path / "cut")
     whole, resumed = (checkpoint(tmp_path / name)["networks"]["to_target"] for name in ("whole", "cut"))
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
@@ -149,17 +165,16 @@ def test_a_checkpoint_that_inverts_the_image_is_rejected(centres, tmp_path, capl
         trainer.to_source.decoders["stain"].pixels.focus.weight.data[:, :, 2, 2] = -2
 
     with caplog.at_level(logging.WARNING):
-        assert train(centres, tmp_path, **AtStep(1, invert).settings).best["step"] == 0
+        assert train(centres, tmp_path, **at_step(1, invert)).best["step"] == 0
     assert "alters structure" in caplog.text
 
 
 @pytest.mark.parametrize(
     "overlay", ["baselines/hdgan_cyclegan", "ablations/hdgan_unpaired", "ablations/hdgan_no_gradients"]
 )
-def test_each_overlay_trains_a_bundle_that_runs(overlay, centres, tissue, tmp_path):
+def test_each_overlay_trains_a_bundle_that_loads(overlay, centres, tmp_path):
     train(centres, tmp_path, epochs=1, **read_overlay(CONFIGS / f"{overlay}.yaml"))
-    next((tmp_path / "models").glob("*.onnx")).unlink()  # so that its own config must build the network
-    assert Analyzer(normalizer=tmp_path)(tissue[0], 0.25).normalized.shape == tissue[0].shape
+    assert load_network(Bundle(tmp_path))(torch.rand(1, 3, 32, 48)).shape == (1, 3, 32, 48)
 
 
 def test_the_papers_sizes_build():

@@ -1,4 +1,3 @@
-import csv
 import shutil
 from xml.etree import ElementTree
 
@@ -15,19 +14,15 @@ from sklearn import metrics
 from stainseg_monai import StainsegError
 from stainseg_monai.cli import main
 from stainseg_monai.metrics.classification import PatientBootstrap, weighted_scores
+from stainseg_monai.mil import MilModels
 from stainseg_monai.mil.bags import CentreSplit
-from stainseg_monai.networks import MilModels
 from stainseg_monai.networks.resnet import ResNet18Features
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.synthetic import synthetic_tissue
+from tests.training.helpers import assert_stores_none_of, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CUBE = "<b>&.cube"
-
-
-def rows(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +61,11 @@ def test_one_command_trains_here_and_tests_there_under_each_normalizer(study):
     assert chart.findall(".//{*}text")[-1].text.endswith(CUBE)
 
 
+def test_the_bundle_gives_a_verdict_and_names_no_folder(study):
+    assert "Against chance (0.5), on 4 held-out bags" in (study[0] / "run/docs/README.md").read_text()
+    assert_stores_none_of(study[0] / "run", study[0])
+
+
 def test_features_are_cached_for_each_slide_until_it_changes(study, tmp_path):
     folder, command = study
 
@@ -74,7 +74,8 @@ def test_features_are_cached_for_each_slide_until_it_changes(study, tmp_path):
 
     before = cached()
     assert len(before) == 20 + 2 * 12
-    (folder / "31.png").touch()
+    (folder / "30.png").touch()
+    Image.open(folder / "31.png").transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(folder / "31.png")
     assert main(command) == 0
     assert before.items() < cached().items()
     assert len(cached()) == len(before) + 2
@@ -100,12 +101,13 @@ def test_the_trained_bundle_passes_the_checks_and_classifies_a_folder(study, tmp
         ("0.png,0,x 1.png,1,y 2.png,1,z", "x, y, z"),
         ("0.png,0,x 1.png,,x 2.png,1,y", "1.png has no label"),
         ("0.png,0,x 1.png,1,x 2.png,1,y", "left for the train split"),
+        ("0.png,0,x,a 1.png,1,x,b 2.png,0,x,c 3.png,1,x,d 5.png,0,y,A 4.png,1,y,e", "shares a patient or an image"),
         ("0.png,0,x gone.png,1,x", "does not exist"),
         ("0.png,0,x 1.png,1,x 2.png,0,x 3.png,1,x 0.png,0,y 4.png,1,y", "shares a patient or an image"),
     ],
 )
 def test_a_manifest_that_cannot_give_a_fair_test_is_refused(lines, message, study):
-    (study[0] / "bad.csv").write_text("\n".join(["image,label,centre", *lines.split()]))
+    (study[0] / "bad.csv").write_text("\n".join(["image,label,centre,patient", *lines.split()]))
     with pytest.raises(StainsegError, match=message):
         CentreSplit(study[0] / "bad.csv")
 

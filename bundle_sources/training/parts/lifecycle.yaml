@@ -1,7 +1,9 @@
 initialize:
-  - $monai.utils.set_determinism(@seed)
   - "@budget"
 run:
+  - "@bundle"
+  - $monai.utils.set_determinism(@seed)
   - $@train::trainer.run()
 finalize:
+  - $@train::trainer.print_verdict()
   - $leave_processes()

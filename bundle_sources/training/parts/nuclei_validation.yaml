@@ -1,12 +1,12 @@
 validate:
-  preprocessing: {_target_: stainseg_monai.transforms.ToModelGridd, model_mpp: "$@bundle.settings['mpp']"}
+  preprocessing: {_target_: stainseg_monai.transforms.ToModelGridd, model_mpp: $@spec.mpp, stride_px: $@spec.stride_px}
   dataset:
     _target_: stainseg_monai.training.FieldDataset
     data: $@fields.validation
     transform: "@validate::preprocessing"
     mpp: "@mpp"
   inferer: {_target_: SimpleInferer}
-  postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: "$@bundle.settings['thresholds']"}
+  postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: $@spec.thresholds, channels: $@spec.channels}
   evaluator:
     _target_: stainseg_monai.training.FieldEvaluator
     device: "@device"
@@ -14,3 +14,6 @@ validate:
     network: "@network"
     inferer: "@validate::inferer"
     postprocessing: "@validate::postprocessing"
+    reference: "@reference_stain"
+    start: "@start"
+    training_fields: $@train::dataset.data

@@ -4,9 +4,12 @@ dataset_dir: null          # a folder with source/ and target/, if those are not
 source_dir: $str(@dataset_dir) + '/source' if @dataset_dir else None   # tiles or slides in the stain to be changed
 target_dir: $str(@dataset_dir) + '/target' if @dataset_dir else None   # and in the stain to reach
 output_dir: trained_hdgan  # becomes a bundle, with the way back in reverse/; the same command resumes a run in it
-mpp: null                  # for images whose file or manifest row gives none
-model_mpp: null            # the generator's spacing; if null, that of the coarser centre
+mpp: null                  # µm per pixel, for every image that has none in a manifest
+default_mpp: null          # the same, but only for images whose file records none
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
+model_name: null           # the trained model's name in reports; if null, `trained-` and the start of its checksum
+model_mpp: null            # the generator's spacing; if null, that of the coarser centre
+validation_share: 0.15     # of each centre's patches
 max_patches: 600           # of each centre, held in memory
 patch_microns: 128
 paired: true               # a source crop meets only target crops of its own density class
@@ -33,19 +36,21 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.core.bundle import Bundle
+  - $from stainseg_monai.bundle import Reference
+  - $from stainseg_monai.bundle import open_bundle
+  - $from stainseg_monai.networks import GradientGuided
   - $from stainseg_monai.networks import build_network
-  - $from stainseg_monai.networks.discriminator import GradientGuided
-  - $from stainseg_monai.stain.reference import Reference
-  - $from stainseg_monai.training.data.domains import coarser_spacing
-  - $from stainseg_monai.training.data.fields import tissue_patches
-  - $from stainseg_monai.training.processes import join_processes
-  - $from stainseg_monai.training.processes import leave_processes
-bundle: $Bundle(@bundle_root)
-device: $join_processes(@device_name)
+  - $from stainseg_monai.training import coarser_spacing
+  - $from stainseg_monai.training import join_processes
+  - $from stainseg_monai.training import leave_processes
+  - $from stainseg_monai.training import tissue_patches
+bundle: $open_bundle(@bundle_root)
+folder: {_target_: stainseg_monai.training.RunFolder, path: "@output_dir"}
 budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
-source_patches: $tissue_patches(@source_dir, @mpp, @max_patches, @patch_microns)
-target_patches: $tissue_patches(@target_dir, @mpp, @max_patches, @patch_microns)
+device: $join_processes(@device_name)
+source_patches: $tissue_patches(@source_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
+target_patches: $tissue_patches(@target_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
+held_out_share: $0 if @folder.began_in_format_1 else @validation_share
 spacing: $@model_mpp or coarser_spacing(@source_patches, @target_patches)
 pairing:
   _target_: stainseg_monai.training.DensityPairing
@@ -56,6 +61,7 @@ pairing:
     model_mpp: "@spacing"
     crop_size: "@crop_size"
     edge_threshold: "@edge_threshold"
+    validation: "@held_out_share"
   target:
     _target_: stainseg_monai.training.Domain
     name: "@target_dir"
@@ -63,6 +69,7 @@ pairing:
     model_mpp: "@spacing"
     crop_size: "@crop_size"
     edge_threshold: "@edge_threshold"
+    validation: "@held_out_share"
   paired: "@paired"
   seed: "@seed"
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
@@ -83,23 +90,42 @@ train:
   inferer: {_target_: SimpleInferer}
   handlers:
     - _target_: stainseg_monai.training.Checkpoints
-      output_dir: "@output_dir"
-      identity: ["@source_patches", "@target_patches", "@architecture", "@discriminator", "@paired", "@spacing", "@crop_size", "@seed", "@learning_rate", "@steps_per_epoch"]
+      folder: "@folder"
+      settings:
+        spacing: "@spacing"
+        validation_share: "@validation_share"
+        paired: "@paired"
+        edge_threshold: "@edge_threshold"
+        thickness: "@thickness"
+        steps_per_epoch: "@steps_per_epoch"
+        batch_size: "@batch_size"
+        crop_size: "@crop_size"
+        averaged_window_px: "@averaged_window_px"
+        loss_weights: "@loss_weights"
+        learning_rate: "@learning_rate"
+        discriminator_learning_rate: "@discriminator_learning_rate"
+        decay_from: "@decay_from"
+        architecture: "@architecture"
+        discriminator: "@discriminator"
+        seed: "@seed"
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
-      output_dir: "@output_dir"
+      folder: "@folder"
+      name: "@model_name"
       network: "@network"
       reference: $Reference.open(@target_dir or @bundle.reference_file)
       architecture: "@architecture"
       settings: {mpp: "@spacing", averaged_window_px: "@averaged_window_px"}
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
-      output_dir: $str(@output_dir) + '/reverse'
+      folder: "@folder"
+      subfolder: reverse
+      name: $@model_name and str(@model_name) + '-reverse'
       network: "@reverse_network"
       reference: $Reference.open(@source_dir or @bundle.reference_file)
       architecture: "@architecture"
       settings: "%train::handlers::1::settings"
-    - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
+    - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}
   trainer:
     _target_: stainseg_monai.training.AdversarialTrainer
     device: "@device"
@@ -126,9 +152,11 @@ validate:
     generators: {to_target: "@network", to_source: "@reverse_network"}
 
 initialize:
-  - $monai.utils.set_determinism(@seed)
   - "@budget"
 run:
+  - "@bundle"
+  - $monai.utils.set_determinism(@seed)
   - $@train::trainer.run()
 finalize:
+  - $@train::trainer.print_verdict()
   - $leave_processes()

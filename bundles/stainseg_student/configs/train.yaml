@@ -2,19 +2,25 @@
 bundle_root: .
 dataset_dir: null          # a folder with images/ and labels/, a manifest, or a list of those
 output_dir: trained_student  # becomes a bundle; the same command resumes a run in it
-mpp: null                  # for images whose file or manifest row gives none
+mpp: null                  # µm per pixel, for every image that has none in a manifest
+default_mpp: null          # the same, but only for images whose file records none
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
+model_name: null           # the trained model's name in reports; if null, `trained-` and the start of its checksum
 init: null                 # start from a shipped model or a bundle's folder
-unlabelled_dir: null       # tiles or slides in the source stains
-reference: null            # images in the target stain; if null, source patches mapped to this bundle's
-max_patches: 600           # of each of those two, held in memory
-keep_stain: false          # go on from init's restaining, not from the identity
-imagenet: null             # the names of ImageNet weights to start from
+retention: 10              # how strongly the weights are drawn back to init's, against forgetting; 0 for not at all
+keep_last: false           # keep the last weights, and not the best on validation
+classes: null              # new names for the labels' classes, as in 1=immune,2=epithelial, or a file of them
+types: null                # the types to learn; if null, init's, or the labels' classes if any is new to it
 pseudo_labels: null        # a folder that `stainseg pseudolabel` wrote
 pseudo_share: 0.6          # their part in training
 validation_share: 0.1      # of the patients
 test_share: 0.0
 shares: null               # each set's part in training, by folder name; equal if null
+unlabelled_dir: null       # tiles or slides in the source stains
+reference: null            # images in the target stain; if null, source patches mapped to this bundle's
+max_patches: 600           # of each of those two, held in memory
+keep_stain: false          # go on from init's restaining, not from the identity
+imagenet: null             # the names of ImageNet weights to start from
 epochs: 24
 steps_per_epoch: 250
 batch_sizes: {labelled: 6, source: 2, target: 2}
@@ -35,45 +41,55 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.networks import build_network
-  - $from stainseg_monai.networks.discriminator import PatchGAN
-  - $from stainseg_monai.core.bundle import Bundle
-  - $from stainseg_monai.stain.reference import Reference
-  - $from stainseg_monai.training.data.fields import mixed
-  - $from stainseg_monai.training.data.fields import tissue_patches
-  - $from stainseg_monai.training.processes import join_processes
-  - $from stainseg_monai.training.processes import leave_processes
-  - $from stainseg_monai.training.starting import starting_from
-bundle: $Bundle(@bundle_root)
-initial: $Bundle.find(@init) if @init else None
-device: $join_processes(@device_name)
+  - $from stainseg_monai.bundle import Reference
+  - $from stainseg_monai.bundle import open_bundle
+  - $from stainseg_monai.training import join_processes
+  - $from stainseg_monai.training import leave_processes
+  - $from stainseg_monai.training import mixed
+  - $from stainseg_monai.training import reference_digest
+  - $from stainseg_monai.training import without_types
+  - $from stainseg_monai.training import tissue_patches
+  - $from stainseg_monai.networks import PatchGAN
+bundle: $open_bundle(@bundle_root)
+folder: {_target_: stainseg_monai.training.RunFolder, path: "@output_dir"}
 budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}
+device: $join_processes(@device_name)
+start: {_target_: stainseg_monai.training.StartingModel, bundle: "@bundle", init: "@init", folder: "@folder"}
 fields:
   _target_: stainseg_monai.training.LabelledFields
   sets: "@dataset_dir"
   validation: "@validation_share"
   test: "@test_share"
   shares: "@shares"
-pseudo: {_target_: stainseg_monai.training.PseudoLabels, folder: "@pseudo_labels"}
-unlabelled: $tissue_patches(@unlabelled_dir, @mpp, @max_patches)
-in_target_stain: >-
-  $tissue_patches(@reference, @mpp, @max_patches) if @reference
-  else [dict(field, restain_to=str(@bundle.reference_file)) for field in (@unlabelled + @fields.train)[::8]]
+  mpp: "@mpp"
+  default_mpp: "@default_mpp"
+  classes: "@classes"
+  as_in_format_1: $@folder.began_in_format_1
+pseudo: {_target_: stainseg_monai.training.PseudoLabels, folder: "@pseudo_labels", test_images: $@fields.test_images}
 reference_stain: $Reference.open(@reference or @bundle.reference_file)
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
-network: $starting_from(@network_def, @initial, @keep_stain, @imagenet).to(@device)
-reverse_network: $starting_from(build_network(@architecture), @initial, False, @imagenet).to(@device)
+# What is trained: `architecture`, with the types that the labels and the starting model call for.
+trained_architecture: $@start.architecture(@architecture, @train::dataset.classes, @types)
+spec: $@start.spec(@trained_architecture, @network)
+anchor: {_target_: stainseg_monai.training.Anchor, network: "@network", start: "@start", retention: "@retention"}
+loss: {_target_: stainseg_monai.training.NucleiLoss}
+type_loss: {_target_: stainseg_monai.training.TypeLoss}
+unlabelled: $tissue_patches(@unlabelled_dir, @max_patches, @mpp, @default_mpp, test_images=@fields.test_images)
+in_target_stain: >-
+  $tissue_patches(@reference, @max_patches, @mpp, @default_mpp) if @reference
+  else [dict(field, restain_to=str(@bundle.reference_file)) for field in (@unlabelled + @fields.train)[::8]]
+network: $@start.network(@trained_architecture, @keep_stain, @imagenet).to(@device)
+reverse_network: $@start.network(without_types(@trained_architecture), False, @imagenet).to(@device)
 discriminators: "$torch.nn.ModuleDict({name: PatchGAN(**@discriminator) for name in ('source', 'target')}).to(@device)"
 generator_parameters: $[*@network.parameters(), *@reverse_network.parameters()]
 optimizer: {_target_: stainseg_monai.training.Muon, params: "@generator_parameters", lr: "@learning_rate"}
 discriminator_optimizer: $torch.optim.Adam(@discriminators.parameters(), @discriminator_learning_rate, (0.5, 0.999))
-loss: {_target_: stainseg_monai.training.NucleiLoss}
 
 train:
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: "$@bundle.settings['mpp']"}
+      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp}
       - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
@@ -115,16 +131,35 @@ train:
   inferer: {_target_: SimpleInferer}
   handlers:
     - _target_: stainseg_monai.training.Checkpoints
-      output_dir: "@output_dir"
-      identity: ["@train::dataset::data", "@unlabelled", "@architecture", "@init", "@reference", "@mpp", "@seed", "@learning_rate", "@steps_per_epoch"]
+      folder: "@folder"
+      settings:
+        retention: "@retention"
+        keep_last: "@keep_last"
+        types: "@types"
+        steps_per_epoch: "@steps_per_epoch"
+        crop_size: "@crop_size"
+        learning_rate: "@learning_rate"
+        stain_strength: "@stain_strength"
+        chromatin_prob: "@chromatin_prob"
+        seed: "@seed"
+        keep_stain: "@keep_stain"
+        imagenet: "@imagenet"
+        batch_sizes: "@batch_sizes"
+        loss_weights: "@loss_weights"
+        discriminator: "@discriminator"
+        discriminator_learning_rate: "@discriminator_learning_rate"
+        init: $@start.identity
+        reference: $reference_digest(@reference)
+        architecture: $without_types(@architecture)
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
-      output_dir: "@output_dir"
+      folder: "@folder"
       network: "@network"
       reference: "@reference_stain"
-      architecture: "@architecture"
-      started_from: "@initial"
-    - {_target_: stainseg_monai.training.Monitor, output_dir: "@output_dir"}
+      architecture: "@trained_architecture"
+      start: "@start"
+      name: "@model_name"
+    - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}
   trainer:
     _target_: stainseg_monai.training.AdversarialTrainer
     device: "@device"
@@ -140,18 +175,21 @@ train:
     discriminator_optimizer: "@discriminator_optimizer"
     nuclei_loss: "@loss"
     weights: "@loss_weights"
+    type_loss: "@type_loss"
+    anchor: "@anchor"
+    keep_last: "@keep_last"
     validator: "@validate::evaluator"
     train_handlers: "@train::handlers"
 
 validate:
-  preprocessing: {_target_: stainseg_monai.transforms.ToModelGridd, model_mpp: "$@bundle.settings['mpp']"}
+  preprocessing: {_target_: stainseg_monai.transforms.ToModelGridd, model_mpp: $@spec.mpp, stride_px: $@spec.stride_px}
   dataset:
     _target_: stainseg_monai.training.FieldDataset
     data: $@fields.validation
     transform: "@validate::preprocessing"
     mpp: "@mpp"
   inferer: {_target_: SimpleInferer}
-  postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: "$@bundle.settings['thresholds']"}
+  postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: $@spec.thresholds, channels: $@spec.channels}
   evaluator:
     _target_: stainseg_monai.training.FieldEvaluator
     device: "@device"
@@ -160,11 +198,15 @@ validate:
     inferer: "@validate::inferer"
     postprocessing: "@validate::postprocessing"
     reference: "@reference_stain"
+    start: "@start"
+    training_fields: $@train::dataset.data
 
 initialize:
-  - $monai.utils.set_determinism(@seed)
   - "@budget"
 run:
+  - "@bundle"
+  - $monai.utils.set_determinism(@seed)
   - $@train::trainer.run()
 finalize:
+  - $@train::trainer.print_verdict()
   - $leave_processes()

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,48 @@ from monai.transforms import Compose
 from torch.utils.data import DataLoader, Dataset
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.training.data.fields import Field, load_fields
+from stainseg_monai.io.sources import files_of
+from stainseg_monai.training.data.classes import classes_in, type_map
+from stainseg_monai.training.data.fields import Field, as_field, load_fields
+from stainseg_monai.training.data.fingerprints import digest_of_fields
 
 
 class FieldDataset(Dataset):
-    """Whole fields, read and checked once."""
+    """Whole fields, which are read and checked once and then held in memory.
 
-    def __init__(self, data: Sequence[Field], transform: Callable, mpp: float | None = None) -> None:
-        self.data, self.transform, self.mpp = data, transform, mpp
+    Args:
+        data: listed fields, or items with `image` and `label` paths.
+        transform: is applied to a loaded field each time that it is asked for.
+        mpp: the µm per pixel of items with paths; a listed field knows its own.
+    """
+
+    def __init__(self, data: Sequence[Mapping[str, Any]], transform: Callable, mpp: float | None = None) -> None:
+        self.data, self.transform = [as_field(item, mpp) for item in data], transform
 
     @cached_property
     def fields(self) -> list[Field]:
         if not self.data:
             raise StainsegError("no fields to learn from or validate on; check dataset_dir and any split column")
-        return list(load_fields(self.data, self.mpp))
+        return list(load_fields(self.data))
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names in the labels."""
+        return classes_in(self.fields) if self.data else []
+
+    @property
+    def digest(self) -> str:
+        return digest_of_fields(self.fields)
+
+    @property
+    def files(self) -> list[Path]:
+        return files_of({field["source"] for field in self.data})
+
+    @property
+    def description(self) -> str:
+        """For the model card, so it gives counts and never a name."""
+        by_model = sum(bool(field.get("model_labelled")) for field in self.data)
+        return f"{len(self.data) - by_model} labelled fields" + f", {by_model} model-labelled patches" * bool(by_model)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -34,18 +63,32 @@ class FieldDataset(Dataset):
 
 
 class CropDataset(FieldDataset):
-    """Crop number `index`, any number at all, depends on that number and the seed alone.
+    """Random crops of fields. Crop number `index`, which may be any number, depends on it and the seed alone.
 
-    So a resumed run sees the crops that an uninterrupted one would, with no random state to store.
+    A resumed run thus sees the crops that an uninterrupted one would, with no random state to store.
+
+    Args:
+        data: as for `FieldDataset`. Fields are drawn in proportion to their `weight`.
+        transform: cuts a crop from a loaded field and augments it.
+        mpp: as for `FieldDataset`.
+        seed: sets the order of crops.
     """
 
-    def __init__(self, data: Sequence[Field], transform: Compose, mpp: float | None = None, seed: int = 0) -> None:
+    def __init__(
+        self, data: Sequence[Mapping[str, Any]], transform: Compose, mpp: float | None = None, seed: int = 0
+    ) -> None:
         super().__init__(data, transform, mpp)
         self._random = np.random.RandomState()
         self.seed = seed
         for step in transform.transforms:
             if hasattr(step, "set_random_state"):
                 step.set_random_state(state=self._random)
+
+    def teach_types(self, types: Sequence[str]) -> None:
+        """Give each field with classed nuclei a map of these `types`, which its crops then carry."""
+        for field in self.fields:
+            if "nuclei_labels" in field and field["nuclei_labels"].class_names:
+                field["types"] = type_map(field, types)
 
     @cached_property
     def _cumulative_weights(self) -> np.ndarray:
@@ -58,9 +101,17 @@ class CropDataset(FieldDataset):
 
 
 class CropLoader:
-    """Batches with crops from each named dataset. Each process of a distributed run gets batches of its own."""
+    """Endless batches with crops from each named dataset. Each process of a distributed run gets batches of its own.
+
+    Args:
+        datasets: by name. Each must give an item for any index.
+        batch_sizes: by the same names. A dataset of size 0 is left out.
+        num_workers: the number of processes that make each dataset's crops.
+    """
 
     def __init__(self, datasets: Mapping[str, Any], batch_sizes: Mapping[str, int], num_workers: int = 0) -> None:
+        if set(batch_sizes) != set(datasets):
+            raise StainsegError(f"batch_sizes names {', '.join(batch_sizes)}; it must name {', '.join(datasets)}")
         self.datasets = {name: dataset for name, dataset in datasets.items() if batch_sizes[name]}
         self.batch_sizes, self.num_workers = batch_sizes, num_workers
         self.first_step = 0

@@ -10,9 +10,12 @@ from torch.utils.data import Dataset
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.io.sources import files_of
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.tissue import is_tissue
-from stainseg_monai.training.data.fields import Field, load_fields
+from stainseg_monai.training.data.fields import Field, as_field, load_fields
+from stainseg_monai.training.data.fingerprints import digest_of_fields
+from stainseg_monai.training.data.splits import MIN_UNITS
 from stainseg_monai.transforms.gradients import DENSITY_CLASSES, GradientDensity, density_class, edge_strength
 from stainseg_monai.transforms.layout import to_channels
 
@@ -33,8 +36,14 @@ def coarser_spacing(*centres: Sequence[Field]) -> float:
 class Domain:
     """One centre's patches at the network's spacing, and the density class of each crop that they offer.
 
-    Without an `edge_threshold`, the steepest 40% of this centre's tissue count as edges, so that a softer scanner or a
-    paler stain does not move the same tissue into another class.
+    Args:
+        name: what messages call the centre.
+        data: its patches, as `tissue_patches` lists them.
+        model_mpp: the generator's µm per pixel.
+        crop_size: the side of a crop, in the generator's pixels.
+        edge_threshold: the slope from which a pixel is an edge. By default the steepest 40% of this centre's tissue
+            are, so that a softer scanner or a paler stain does not move the same tissue into another class.
+        validation: the share of the patches to hold out, if there are three or more.
     """
 
     def __init__(
@@ -44,15 +53,30 @@ class Domain:
         model_mpp: float,
         crop_size: int,
         edge_threshold: float | None = None,
+        validation: float = 0.0,
     ) -> None:
-        self.name, self.data, self.model_mpp, self.crop_size = name, data, model_mpp, crop_size
-        self._edge_threshold = edge_threshold
+        self.name, self.data, self.model_mpp, self.crop_size = name, list(map(as_field, data)), model_mpp, crop_size
+        self._edge_threshold, self._validation = edge_threshold, validation
+
+    @cached_property
+    def _loaded(self) -> list[Field]:
+        if not self.data:
+            raise StainsegError("no images to learn from; set source_dir and target_dir")
+        return [{"image": self._resampled(field), "digest": field["digest"]} for field in load_fields(self.data)]
+
+    @property
+    def digest(self) -> str:
+        return digest_of_fields(self._loaded)
+
+    @property
+    def held_out(self) -> int:
+        """How many of the patches, the first ones, validate and never train."""
+        count = len(self.patches)
+        return max(1, round(self._validation * count)) if self._validation and count >= MIN_UNITS else 0
 
     @cached_property
     def patches(self) -> list[np.ndarray]:
-        if not self.data:
-            raise StainsegError("no images to learn from; set source_dir and target_dir")
-        patches = [self._resampled(field) for field in load_fields(self.data)]
+        patches = [field["image"] for field in self._loaded]
         if not (large := [patch for patch in patches if min(patch.shape[:2]) >= self.crop_size]):
             raise StainsegError(
                 f"{self.name}: no image is {self.crop_size} pixels wide and high at {self.model_mpp:g} µm/px; "
@@ -62,7 +86,19 @@ class Domain:
 
     @cached_property
     def crops_by_class(self) -> list[np.ndarray]:
-        """For each class, rows of (patch, top, left)."""
+        """For each class, the training crops, as rows of (patch, top, left)."""
+        return [crops[crops[:, 0] >= self.held_out] for crops in self._all_crops]
+
+    @cached_property
+    def validation_crops(self) -> list[np.ndarray]:
+        """The same for the held-out patches. Where they lack a class, all their crops stand in for it."""
+        if not self.held_out:
+            return self.crops_by_class
+        own = [crops[crops[:, 0] < self.held_out] for crops in self._all_crops]
+        return [crops if len(crops) else np.concatenate(own) for crops in own]
+
+    @cached_property
+    def _all_crops(self) -> list[np.ndarray]:
         measure, side = GradientDensity(self._edge_threshold or self._own_threshold()), self.crop_size
         rows, stride = [], side // _STEPS_PER_SIDE
         for index, patch in enumerate(self.patches):
@@ -80,7 +116,14 @@ class Domain:
 
 
 class DensityPairing:
-    """Gives crop number `index` the same class at both centres. With `paired` off, crops are drawn regardless."""
+    """Draws crops so that crop number `index` has the same density class at both centres.
+
+    Args:
+        source: the centre whose stain is to be changed.
+        target: the centre whose stain is to be reached.
+        paired: if false, each centre's crops are drawn whatever their class.
+        seed: sets the order of crops.
+    """
 
     def __init__(self, source: Domain, target: Domain, paired: bool = True, seed: int = 0) -> None:
         self.domains, self.paired, self.seed = {"source": source, "target": target}, paired, seed
@@ -102,12 +145,13 @@ class DensityPairing:
         shares = np.sqrt((counts / counts.sum(axis=1, keepdims=True)).prod(axis=0)) * is_common
         return shares / shares.sum()
 
-    def crop(self, side: str, index: int) -> np.ndarray:
+    def crop(self, side: str, index: int, for_validation: bool = False) -> np.ndarray:
         """H×W×3 uint8, turned and flipped but not resampled: its sharpness is part of the style."""
         domain, shares = self.domains[side], self.class_shares
         if shares is None:
             shares = np.array(list(map(len, domain.crops_by_class))) / sum(map(len, domain.crops_by_class))
-        places = domain.crops_by_class[np.random.default_rng([self.seed, index]).choice(len(shares), p=shares)]
+        by_class = domain.validation_crops if for_validation else domain.crops_by_class
+        places = by_class[np.random.default_rng([self.seed, index]).choice(len(shares), p=shares)]
         random = np.random.default_rng([self.seed, index, 1 + (side == "target")])
         patch, top, left = places[random.integers(len(places))]
         crop = domain.patches[patch][top : top + domain.crop_size, left : left + domain.crop_size]
@@ -115,15 +159,30 @@ class DensityPairing:
 
 
 class PairedCrops(Dataset):
-    """One side, `source` or `target`, of an endless and repeatable stream of pairs.
+    """One side of an endless and repeatable stream of pairs of crops.
 
-    Both crops of a pair have their densities scaled alike, by up to `thickness`, as if cut thicker or thinner. A few
-    cases then stand for the darker and paler ones that the generator will meet.
+    Args:
+        pairing: draws the pairs.
+        side: `source` or `target`.
+        thickness: both crops of a pair have their densities scaled alike by up to this factor, as if cut thicker or
+            thinner. A few cases then stand for the darker and paler ones that the generator will meet.
     """
 
     def __init__(self, pairing: DensityPairing, side: str, thickness: float = 1.0) -> None:
         self.thickness = thickness
         self.pairing, self.side, self.data = pairing, side, pairing.domains[side].data
+
+    @property
+    def digest(self) -> str:
+        return self.pairing.domains[self.side].digest
+
+    @property
+    def files(self) -> list[Path]:
+        return files_of({field["source"] for field in self.data})
+
+    @property
+    def description(self) -> str:
+        return " and ".join(f"{len(domain.data)} {side} patches" for side, domain in self.pairing.domains.items())
 
     def __len__(self) -> int:
         return len(self.data)

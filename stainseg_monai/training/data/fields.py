@@ -1,54 +1,52 @@
-"""Fields: the items of the training datasets.
+"""Fields, which are the items of the training datasets, and the one place where their pixels are read and prepared.
 
-A field has an `image` path and its `mpp`, and may have a `label` path, a `box` of the image, a sampling `weight`,
-the name of its `set`, a `part` ("train" or "validation"), a saved stain to `restain_to`, and the flag
-`model_labelled`.
+A listed field is a dictionary with a `source`, which is a `Source`. It may also have:
+
+- `box`: the part of the image, in level-0 pixels;
+- `weight`: its share in training and in the validation score;
+- `patient`: a key that fields of one patient share;
+- `class_names`: new names for the classes in its labels;
+- `part`: "train" or "validation", where one field has to serve both;
+- `restain_to`: a saved reference stain to normalize it to;
+- `model_labelled`: true if a model made its labels.
+
+Loading adds `image` (H×W×3 uint8), `pixel_size`, and `digest`, which identifies all that was read. A labelled field
+also gets `label` (H×W ids, negative where unannotated) and `nuclei_labels`, the `FieldLabels` with their classes.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.utils import ensure_tuple
 
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.io.listing import list_images
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.io.annotations.annotations import UNANNOTATED
+from stainseg_monai.io.annotations.fields import FieldLabels, read_field_labels
 from stainseg_monai.io.slides.opening import open_slide
+from stainseg_monai.io.slides.slide import Slide, check_untiled_size
+from stainseg_monai.io.sources import Source
 from stainseg_monai.stain.density import SCANNER_GLASS
-from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.transforms import LoadTiled
 
 Field = dict[str, Any]
 
-PATCH_MICRONS = 128  # the paper's 256 pixels, at the networks' spacing
 _VALIDATION_STRIP = 0.2
+_MAX_TYPICAL_NUCLEUS_UM2 = 600
 
 
-def tissue_patches(
-    paths: str | Path | Sequence[str | Path] | None, mpp: float | None, count: int, microns: float = PATCH_MICRONS
-) -> list[Field]:
-    """Up to `count` patches with tissue, spread evenly over tiles and slides."""
-    entries = list_images(ensure_tuple(paths or ()))
-    entries = [entries[index] for index in np.random.default_rng(0).permutation(len(entries))]
-    patches: list[Field] = []
-    for position, entry in enumerate(entries):
-        if len(patches) == count:
-            break
-        with open_slide(entry.image) as slide:
-            pixel_size = slide.pixel_size(entry.mpp or mpp)
-            on_tissue = tissue_boxes(slide, round(microns / pixel_size.mean))
-            allowance = -(-(count - len(patches)) // (len(entries) - position))
-            image = str(entry.image.resolve())
-            patches += [
-                {"image": image, "mpp": entry.mpp or mpp, "box": list(box)} for box in islice(on_tissue, allowance)
-            ]
-    if entries and not patches:
-        raise StainsegError(f"{paths}: no tissue was found; name H&E tiles or slides")
-    return patches
+def as_field(item: Mapping[str, Any], mpp: float | None = None) -> Field:
+    """Take a listed field as it is, or an item as MONAI's datasets have them, with `image` and `label` paths."""
+    if "source" in item:
+        return dict(item)
+    label = Path(item["label"]) if item.get("label") else None
+    source = Source(Path(item["image"]), label, item.get("mpp") or mpp)
+    return {**{key: value for key, value in item.items() if key not in ("image", "label")}, "source": source}
 
 
 def mixed(*groups: tuple[Sequence[Field], float]) -> list[Field]:
@@ -61,20 +59,51 @@ def mixed(*groups: tuple[Sequence[Field], float]) -> list[Field]:
     ]
 
 
-def load_fields(items: Iterable[Field], mpp: float | None = None) -> Iterator[Field]:
-    """Read pixels and labels, opening a file once for each run of items from it."""
-    loader = LoadTiled(mpp)
-    for image, group in groupby(items, key=lambda item: item["image"]):
-        with open_slide(image) as slide:
+def load_fields(items: Iterable[Field]) -> Iterator[Field]:
+    """Read pixels and labels, opening a file once for each run of fields from it."""
+    for source, group in groupby(items, key=lambda item: item["source"]):
+        with source.open() as slide:
             for item in group:
-                field = loader.read(slide, item)
-                if "restain_to" in item:
-                    field["image"] = _in_stain(field["image"], Reference.open(item["restain_to"]))
-                yield _keep_part(field)
+                yield _keep_part(_prepared(_read(slide, item)))
+
+
+def _read(slide: Slide, item: Field) -> Field:
+    source, box = item["source"], Box(*item.get("box", slide.bounds))
+    pixel_size = source.pixel_size(slide)
+    check_untiled_size(slide.name, box.width, box.height)
+    rgb = np.array(slide.read(box), order="C")  # a view would keep the whole image in memory
+    field = {**item, "image": rgb, "pixel_size": pixel_size}
+    digest = hashlib.sha256(rgb)
+    digest.update(repr([*rgb.shape, *(f"{side:.5g}" for side in pixel_size), item.get("part")]).encode())
+    if source.label or source.types or source.points:
+        files = {"label": source.label, "types": source.types, "points": source.points}
+        labels = read_field_labels(slide, box, **files, classes=item.get("class_names"), rgb=rgb)
+        ids = np.full(box.shape, UNANNOTATED, np.int32) if labels.instances is None else labels.instances
+        if not item.get("model_labelled"):  # one odd patch must not stop a run
+            _check_sizes(source.label, ids, pixel_size)
+        field |= {"label": ids, "nuclei_labels": labels}
+        digest.update(ids.tobytes() + labels.centres.astype(np.int32).tobytes() + repr(list(labels.classes)).encode())
+    return {**field, "digest": digest.hexdigest()}
+
+
+def _check_sizes(path: Path | None, labels: np.ndarray, pixel_size: PixelSize) -> None:
+    areas = np.bincount(labels[labels > 0])
+    if len(areas) and (typical := np.median(areas[areas > 0]) * pixel_size.area) > _MAX_TYPICAL_NUCLEUS_UM2:
+        raise StainsegError(
+            f"{path}: its objects are typically {typical:.0f} µm², too large for nuclei; give one outline or id "
+            "a nucleus, not regions or classes, and check the pixel size"
+        )
+
+
+def _prepared(field: Field) -> Field:
+    """Give a field's pixels the colours that the network is to see."""
+    if "restain_to" in field:
+        return {**field, "image": _in_stain(field["image"], Reference.open(field["restain_to"]))}
+    return field
 
 
 def _in_stain(rgb: np.ndarray, reference: Reference) -> np.ndarray:
-    """Normalized by Vahadane's method, and lit as a scanner would."""
+    """Normalize by Vahadane's method, and brighten the glass to a scanner's."""
     sample = ColourSample.of(open_slide(rgb))
     colour_map = reference.colour_map(sample, "vahadane")
     brighter = np.maximum(SCANNER_GLASS / np.maximum(sample.glass, 1), 1)
@@ -87,5 +116,18 @@ def _keep_part(field: Field) -> Field:
         return field
     nuclei_per_column = np.cumsum((field["label"] > 0).sum(axis=0) + 1e-3)
     cut = max(1, int(np.searchsorted(nuclei_per_column, (1 - _VALIDATION_STRIP) * nuclei_per_column[-1])))
-    columns = slice(cut) if field["part"] == "train" else slice(cut, None)
-    return {**field, **{key: np.ascontiguousarray(field[key][:, columns]) for key in ("image", "label")}}
+    left, right = (0, cut) if field["part"] == "train" else (cut, len(nuclei_per_column))
+    cropped = {key: np.ascontiguousarray(field[key][:, left:right]) for key in ("image", "label")}
+    return {**field, **cropped, "nuclei_labels": _strip_of(field["nuclei_labels"], left, right)}
+
+
+def _strip_of(labels: FieldLabels, left: int, right: int) -> FieldLabels:
+    """Every nucleus keeps its row, so that ids still match, but those outside the strip lose their class."""
+    is_inside = (labels.centres[:, 0] >= left) & (labels.centres[:, 0] < right)
+    maps = {name: getattr(labels, name) for name in ("instances", "annotated", "patches")}
+    return replace(
+        labels,
+        centres=labels.centres - (left, 0),
+        classes=np.where(is_inside, labels.classes, ""),
+        **{name: plane[:, left:right] for name, plane in maps.items() if plane is not None},
+    )

@@ -1,14 +1,14 @@
-"""Report a run's losses, scores and pictures to the log and to TensorBoard."""
+"""Report a run's losses, scores and pictures, through MONAI's own handlers."""
 
 import logging
-from collections import Counter
-from functools import cached_property
-from pathlib import Path
+from typing import Any
 
-from ignite.engine import Events
+from ignite.engine import Engine
+from monai.handlers import StatsHandler, TensorBoardStatsHandler
 from torch.utils.tensorboard import SummaryWriter
 
-from stainseg_monai.training.trainer import BudgetedTrainer, Validation
+from stainseg_monai.training.run_folder import RunFolder
+from stainseg_monai.training.trainer import BudgetedTrainer, RunEvents
 
 logger = logging.getLogger(__name__)
 
@@ -16,41 +16,59 @@ _STEPS_PER_POINT = 25
 _PICTURE = (..., slice(384), slice(384))
 
 
+class _Prefixed(TensorBoardStatsHandler):
+    """Puts its scalars under `tag_name`, so that TensorBoard groups them."""
+
+    def _write_scalar(self, _engine: Engine, writer: Any, tag: str, value: Any, step: int) -> None:
+        writer.add_scalar(f"{self.tag_name}/{tag}", value, step)
+
+
 class Monitor:
-    def __init__(self, output_dir: str | Path) -> None:
-        self._log_dir = Path(output_dir) / "training" / "tensorboard"
-        self._losses: Counter[str] = Counter()
-        self._steps = 0
+    """Logs each validation's scores, and writes those, the losses and pictures for TensorBoard under `training/`.
+
+    MONAI's handlers create their folder when they are built, so this builds them only once the run has begun. It calls
+    `StatsHandler` without attaching it, which would turn each of our one-line errors into a traceback.
+
+    Args:
+        folder: the run's folder.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._log_dir = folder.checkpoint.parent / "tensorboard"
 
     def attach(self, trainer: BudgetedTrainer) -> None:
-        if trainer.state.rank != 0:
-            return
+        trainer.add_event_handler(RunEvents.BEGUN, self._begin)
+
+    def _begin(self, trainer: BudgetedTrainer) -> None:
         # Points that a killed run wrote after its last checkpoint are dropped.
-        self._purge_from = trainer.state.iteration + 1 if trainer.state.iteration else None
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, self._record_step)
-        trainer.add_event_handler(Validation.SCORED, self._record_validation)
+        purge_from = trainer.state.iteration + 1 if trainer.state.iteration else None
+        writer = trainer.while_running.enter_context(SummaryWriter(str(self._log_dir), purge_step=purge_from))
 
-    @cached_property
-    def _writer(self) -> SummaryWriter:
-        return SummaryWriter(str(self._log_dir), purge_step=self._purge_from)
+        def is_due(_: Engine, step: int) -> bool:
+            return step % _STEPS_PER_POINT == 0 or step == 1
 
-    def _record_step(self, trainer: BudgetedTrainer) -> None:
-        self._losses.update(trainer.state.output)
-        self._steps += 1
-        if self._steps == _STEPS_PER_POINT or trainer.progress >= 1:
-            for name, total in self._losses.items():
-                self._writer.add_scalar(f"loss/{name}", total / self._steps, trainer.state.iteration)
-            for name, optimizer in trainer.optimizers.items():
-                rate = optimizer.param_groups[0]["lr"]
-                self._writer.add_scalar(f"learning_rate/{name}", rate, trainer.state.iteration)
-            self._losses, self._steps = Counter(), 0
+        def rates(_: Any) -> dict[str, float]:
+            return {name: optimizer.param_groups[0]["lr"] for name, optimizer in trainer.optimizers.items()}
 
-    def _record_validation(self, trainer: BudgetedTrainer) -> None:
-        step, scores = trainer.state.iteration, trainer.validator.state.metrics
-        for name, value in scores.items():
-            self._writer.add_scalar(f"validation/{name}", value, step)
-        for name, panel in trainer.validator.panels.items():
-            self._writer.add_image(f"validation/{name}", panel[_PICTURE].expand(3, -1, -1), step)
-        self._writer.flush()
-        summary = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
-        logger.info("step %d (%.0f%%, %.1f min): %s", step, 100 * trainer.progress, trainer.budget.spent / 60, summary)
+        for tag, values in (("loss", dict), ("learning_rate", rates)):
+            _Prefixed(writer, iteration_log=is_due, epoch_log=False, output_transform=values, tag_name=tag).attach(
+                trainer
+            )
+
+        def step(_: int) -> int:
+            return trainer.state.iteration
+
+        def place(_: int) -> str:
+            return f"step {trainer.state.iteration}, {trainer.progress:.0%}, {trainer.budget.spent / 60:.1f} min"
+
+        scores = _Prefixed(writer, global_epoch_transform=step, tag_name="validation")
+        printer = StatsHandler(global_epoch_transform=place, name=logger.name)
+
+        def report() -> None:
+            validator: Any = trainer.validator
+            for name, panel in validator.panels.items():
+                writer.add_image(f"validation/{name}", panel[_PICTURE].expand(3, -1, -1), trainer.state.iteration)
+            scores.epoch_completed(validator)
+            printer.epoch_completed(validator)
+
+        trainer.add_event_handler(RunEvents.SCORED, report)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from stainseg_monai.stain.density import SCANNER_GLASS, to_density
+from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.methods import METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
@@ -43,13 +44,13 @@ def restaining_scores(field: Field, restained: torch.Tensor, reference: Referenc
     nuclei = label > 0
     around = (cv2.dilate(nuclei.view(np.uint8), np.ones((9, 9), np.uint8)) > 0) & (label == 0)
     if nuclei.any() and around.any():
-        fine = [field["placement"]["grid"].to_image(plane)[: label.shape[0], : label.shape[1]] for plane in grey]
+        fine = [field["placement"].grid.to_image(plane)[: label.shape[0], : label.shape[1]] for plane in grey]
         darker_before, darker_after = (plane[around].mean() - plane[nuclei].mean() for plane in fine)
         if darker_before > 3:
             scores["contrast"] = float(darker_after / darker_before)
 
     if not (sample := ColourSample.of_pixels(before[::3, ::3].reshape(-1, 3))).is_blank:
-        tissue = after[::3, ::3][is_hematoxylin_or_eosin(before[::3, ::3])]
+        tissue = after[::3, ::3][is_hematoxylin_or_eosin(white_balanced(before[::3, ::3].copy(), sample.glass))]
         mean = METHODS["reinhard"].describe(to_density(tissue, np.maximum(sample.glass, SCANNER_GLASS)))["mean"]
         scores["colour_gap"] = float(np.linalg.norm(mean - reference.descriptions["reinhard"]["mean"]))
     return scores

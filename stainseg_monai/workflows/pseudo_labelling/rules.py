@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from stainseg_monai.core.errors import StainsegError
+
 THETA, MU = 0.7, 0.6
 MIN_AGREEMENT = 0.75
 
@@ -29,6 +31,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Rule:
+    """How labels are made, and the `objection` that gives the reason for dropping a patch, if there is one."""
+
     objection: Callable[[Evidence], str | None]
     uses_views: bool = False  # average over flips and restaining
     doubt_below: float = 0.0  # nuclei of less confidence are left unannotated
@@ -56,3 +60,9 @@ RULES = {
 }
 DEFAULT_RULE = "agreement"
 FROM_SCRATCH_RULE = "generous"
+
+
+def rule_named(name: str) -> Rule:
+    if name not in RULES:
+        raise StainsegError(f"unknown rule {name!r}; use {', '.join(RULES)}")
+    return RULES[name]

@@ -1,5 +1,8 @@
 """Four multiple-instance classifiers. Each takes B×N×F features of N patches, and gives a logit for each bag."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -104,3 +107,8 @@ class MilModels(nn.Module):
     def losses(self, bags: torch.Tensor, labels: torch.Tensor) -> dict[str, torch.Tensor]:
         scaled = (bags - self.mean) / self.spread
         return {name: model.loss(scaled, labels) for name, model in zip(MIL_MODELS, self.models, strict=True)}  # type: ignore[operator]
+
+
+def build_classifiers(architecture: Mapping[str, Any]) -> MilModels:
+    """Build the classifiers that a bundle's `architecture` describes."""
+    return MilModels(**{name: value for name, value in architecture.items() if name != "name"})

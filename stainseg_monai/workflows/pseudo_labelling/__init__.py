@@ -1,0 +1,1 @@
+"""Have a trained model label unlabelled tissue, and choose which of its labels to learn from."""
