@@ -30,7 +30,7 @@ seed: 0
 device_name: auto
 seconds_spent: 0           # on start-up, before this config was read
 
-{{ imports("networks.GradientGuided networks.build_network training.coarser_spacing training.join_processes training.leave_processes training.tissue_patches").rstrip() }}
+{{ imports("training.GradientGuided networks.build_network training.coarser_spacing training.join_processes training.leave_processes training.tissue_patches").rstrip() }}
 device: $join_processes(@device_name)
 source_patches: $tissue_patches(@source_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
 target_patches: $tissue_patches(@target_dir, @max_patches, @mpp, @default_mpp, @patch_microns)

@@ -5,11 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from stainseg_monai.networks.discriminator import GradientGuided, PatchGAN
 from stainseg_monai.networks.models import AttCycle, FastNet, TransCycle
 from stainseg_monai.networks.residual_unet import ResidualUNet
 
-__all__ = ["AttCycle", "FastNet", "GradientGuided", "PatchGAN", "ResidualUNet", "TransCycle", "build_network"]
+__all__ = ["AttCycle", "FastNet", "ResidualUNet", "TransCycle", "build_network"]
 
 _ARCHITECTURES = {network.__name__: network for network in (FastNet, AttCycle, TransCycle, ResidualUNet)}
 

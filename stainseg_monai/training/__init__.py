@@ -14,6 +14,7 @@ _MODULES = {
     "data.patches": ["tissue_patches"],
     "data.pseudo_labels": ["PseudoLabels"],
     "data.splits": ["LabelledFields"],
+    "discriminators": ["GradientGuided", "PatchGAN"],
     "handlers.bundle_writer": ["BundleWriter"],
     "handlers.checkpoints": ["Checkpoints"],
     "handlers.monitor": ["Monitor"],

@@ -13,10 +13,10 @@ from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.networks import ResidualUNet
-from stainseg_monai.networks.discriminator import GradientGuided
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training import DensityPairing, Domain
+from stainseg_monai.training.discriminators import GradientGuided
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
 from stainseg_monai.transforms import GradientDensity, GradientDensityd, SobelChannelsd
 from stainseg_monai.transforms.gradients import density_class

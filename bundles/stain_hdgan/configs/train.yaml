@@ -38,7 +38,7 @@ imports:
   - $import torch
   - $from stainseg_monai.bundle import Reference
   - $from stainseg_monai.bundle import open_bundle
-  - $from stainseg_monai.networks import GradientGuided
+  - $from stainseg_monai.training import GradientGuided
   - $from stainseg_monai.networks import build_network
   - $from stainseg_monai.training import coarser_spacing
   - $from stainseg_monai.training import join_processes

@@ -49,7 +49,7 @@ imports:
   - $from stainseg_monai.training import reference_digest
   - $from stainseg_monai.training import without_types
   - $from stainseg_monai.training import tissue_patches
-  - $from stainseg_monai.networks import PatchGAN
+  - $from stainseg_monai.training import PatchGAN
 bundle: $open_bundle(@bundle_root)
 folder: {_target_: stainseg_monai.training.RunFolder, path: "@output_dir"}
 budget: {_target_: stainseg_monai.training.Budget, minutes: "@minutes", seconds_spent: "@seconds_spent"}

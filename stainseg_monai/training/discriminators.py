@@ -8,7 +8,13 @@ from stainseg_monai.transforms.gradients import SobelChannels
 
 
 class PatchGAN(nn.Module):
-    """Without normalization, which would take away the very colours that it is to judge."""
+    """Judges patches of B×3×H×W images. It has no normalization, which would take away the colours that it judges.
+
+    Args:
+        width: the channels of its first layer.
+        layers: the number of strided layers after the first.
+        channels: those of its input.
+    """
 
     def __init__(self, width: int = 24, layers: int = 2, channels: int = 3) -> None:
         super().__init__()
@@ -22,7 +28,14 @@ class PatchGAN(nn.Module):
 
 
 class GradientGuided(nn.Module):
-    """HDGAN's: a PatchGAN for the image, for its half and so on, each also shown the gradients at its own scale."""
+    """HDGAN's discriminator: one PatchGAN for the image, one for the image at half its size, and so on.
+
+    Args:
+        width: as for `PatchGAN`.
+        layers: as for `PatchGAN`.
+        scales: the number of PatchGANs.
+        gradients: whether each also sees the Sobel gradients at its own scale.
+    """
 
     def __init__(self, width: int = 16, layers: int = 2, scales: int = 3, gradients: bool = True) -> None:
         super().__init__()
