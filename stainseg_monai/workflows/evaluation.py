@@ -26,10 +26,8 @@ from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.detection import MATCH_RADIUS_UM
 from stainseg_monai.workflows.nuclei_scores import FieldScore, NucleiScores, score_field
 from stainseg_monai.workflows.predictors import ModelPredictor, Predictor, SavedFiles, SavedPredictor, canvas_of_mask
-from stainseg_monai.workflows.scores import Scores, mean_scores
+from stainseg_monai.workflows.scores import Scores
 from stainseg_monai.workflows.worst_fields import WorstFields
-
-__all__ = ["Scores", "mean_scores", "score_images", "score_labelled", "score_masks", "score_model", "score_saved"]
 
 logger = logging.getLogger(__name__)
 

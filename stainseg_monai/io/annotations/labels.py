@@ -10,12 +10,10 @@ from stainseg_monai.io.annotations.annotations import UNANNOTATED
 from stainseg_monai.io.annotations.fields import read_field_labels
 from stainseg_monai.io.annotations.instances import instance_ids
 from stainseg_monai.io.annotations.masks import read_mask, whole_numbers
-from stainseg_monai.io.annotations.pairing import LABEL_SUFFIXES
-from stainseg_monai.io.annotations.reading import SHAPE_SUFFIXES as ANNOTATION_SUFFIXES
 from stainseg_monai.io.annotations.reading import Canvas, holds_shapes
 from stainseg_monai.io.slides.slide import Slide
 
-__all__ = ["ANNOTATION_SUFFIXES", "LABEL_SUFFIXES", "UNANNOTATED", "read_labels"]
+__all__ = ["UNANNOTATED", "read_labels"]
 
 
 def read_labels(
