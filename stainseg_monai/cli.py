@@ -12,20 +12,33 @@ from typing import Any
 
 import fire
 
-from stainseg_monai import __version__
 from stainseg_monai.commands.evaluating import evaluate
+from stainseg_monai.commands.normalizing import normalize
 from stainseg_monai.commands.options import STARTED
 from stainseg_monai.commands.running import run
-from stainseg_monai.commands.serving import label
+from stainseg_monai.commands.serving import label, view
 from stainseg_monai.commands.tools import attention, demo, export, styles
-from stainseg_monai.commands.training import pseudolabel, train_3sgan, train_command, train_hdgan, train_mil
+from stainseg_monai.commands.training import (
+    pseudolabel,
+    train_3sgan,
+    train_command,
+    train_hdgan,
+    train_mil,
+    train_types,
+)
+from stainseg_monai.commands.upgrading import upgrade
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.process import tune_process
+from stainseg_monai.core.version import __version__
+from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 
 COMMANDS: dict[str, Any] = {
     "run": run,
+    "normalize": normalize,
+    "view": view,
     "train": {
         **{name: train_command(name) for name in ("fast", "teacher", "student")},
+        "types": train_types,
         "3sgan": train_3sgan,
         "hdgan": train_hdgan,
         "mil": train_mil,
@@ -36,9 +49,11 @@ COMMANDS: dict[str, Any] = {
     "pseudolabel": pseudolabel,
     "attention": attention,
     "label": label,
+    "upgrade": upgrade,
     "demo": demo,
 }
-_SHORT_FLAGS = {"r": "reference", "d": "device", "w": "workspace"}  # where a first letter fits several options
+# Which option a first letter stands for, where it fits several.
+_SHORT_FLAGS = {"r": "reference", "d": "device", "w": "workspace", "c": "config"}
 
 
 def _unknown(kind: str, word: str, known: Sequence[str]) -> StainsegError:
@@ -105,6 +120,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("stainseg_monai").setLevel(logging.INFO)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its faults reach the user as our one line
     warnings.filterwarnings("ignore", module="PIL")  # likewise
+    silence_dicom_libraries()
     try:
         _dispatch(words)
     except (StainsegError, OSError) as error:

@@ -28,12 +28,14 @@ class Patch(NamedTuple):
         model_rgb: the same, resampled to the network's grid.
         placement: where the patch lies, and where in it nuclei may be.
         standardize: the slide's `Detector.standardization`.
+        inferred: an input that the network has seen already, with its output, which saves a pass if it is the same.
     """
 
     rgb: np.ndarray
     model_rgb: np.ndarray
     placement: Placement
     standardize: PixelMap = unchanged
+    inferred: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Detection(NamedTuple):
@@ -56,7 +58,9 @@ class Detector(Model):
         self.decoder = Decoder.from_spec(self.spec)
 
     def __call__(self, patch: Patch) -> Detection:
-        maps = self.infer(self.preprocess(patch))
+        model_rgb = self.preprocess(patch)
+        is_known = patch.inferred and np.array_equal(patch.inferred[0], model_rgb)
+        maps = patch.inferred[1] if patch.inferred and is_known else self.infer(model_rgb)
         return Detection(self.decode(maps, patch.placement), maps)
 
     def standardization(self, sample: ColourSample) -> PixelMap:

@@ -9,7 +9,6 @@ import numpy as np
 from stainseg_monai.analysis.runtimes.opening import Runtime, open_runtime
 from stainseg_monai.analysis.tiling import default_workers
 from stainseg_monai.core.bundle import Bundle
-from stainseg_monai.core.model_spec import ModelSpec
 from stainseg_monai.core.options import Options
 
 
@@ -23,7 +22,7 @@ class Model:
 
     def __init__(self, bundle: Bundle, options: Options) -> None:
         self.bundle, self.options = bundle, options
-        self.spec = ModelSpec.from_metadata(bundle.metadata, bundle.architecture)
+        self.spec = bundle.spec
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process compiles the network again, for its own hardware."""

@@ -1,16 +1,19 @@
-"""What analysis yields, for one tile and for an image in memory."""
+"""What analysis yields: for one tile, for the rows of the table, and for an image in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from stainseg_monai.analysis.cover import Cover
+from stainseg_monai.analysis.measuring import COLUMNS
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
-from stainseg_monai.nuclei.measurements import Table, measure_shapes
+from stainseg_monai.nuclei.measurements import Table
+from stainseg_monai.nuclei.neighbours import Neighbours, NeighbourSearch
+from stainseg_monai.nuclei.types import IMMUNE
 
 
 @dataclass
@@ -24,16 +27,12 @@ class TileResult:
     nuclei: Nuclei
     cover: Cover
     normalize: Callable[[], np.ndarray]
-    hematoxylin_per_level: np.ndarray  # 256×1×3: what each level of each channel adds to the hematoxylin density
+    measure: Callable[[np.ndarray], Table]
 
     def __post_init__(self) -> None:
         # Not `cached_property`, whose lock is shared by all instances before Python 3.12 and would queue the workers.
         self._normalized: np.ndarray | None = None
         self._table: Table | None = None
-
-    @property
-    def core(self) -> Box:
-        return self.interior
 
     @property
     def normalized(self) -> np.ndarray:
@@ -43,21 +42,58 @@ class TileResult:
 
     @property
     def table(self) -> Table:
+        """The columns that need no other tile."""
         if self._table is None:
-            shapes = measure_shapes(self.nuclei, self.pixel_size)
-            self._table = {**shapes, "hematoxylin": self._hematoxylin(), "confidence": self.nuclei.confidence}
+            self._table = self.measure(self.normalized if len(self.nuclei) else self.raw)
         return self._table
 
-    def _hematoxylin(self) -> np.ndarray:
-        if not len(self.nuclei):
-            return np.zeros(0)
-        colours = self.normalized.reshape(-1, 3).take(self.nuclei.pixels(self.window), axis=0)
-        per_channel = cv2.LUT(colours[None], self.hematoxylin_per_level)
-        return self.nuclei.mean(cv2.transform(per_channel, np.ones((1, 3))).reshape(-1))
+
+class Rows(NamedTuple):
+    """One tile's complete rows of the table.
+
+    Args:
+        table: every one of `COLUMNS`, in order.
+        nuclei: their outlines and type indices, without their pixels.
+        has_immune_contact: whether an immune nucleus lies within 20 µm of each.
+    """
+
+    table: Table
+    nuclei: Nuclei
+    has_immune_contact: np.ndarray
+
+
+class RowCompleter:
+    """Turns tiles into `Rows`. These come out in order of id, but late, as they need the tiles around them."""
+
+    def __init__(self) -> None:
+        self._search: NeighbourSearch[tuple[Table, Nuclei]] = NeighbourSearch()
+
+    def add(self, tile: TileResult, first_id: int) -> list[Rows]:
+        table = {"id": np.arange(len(tile.nuclei)) + first_id, **tile.table}
+        centroids = np.column_stack([table["x_um"], table["y_um"]])
+        interior_um = np.multiply(tile.interior, np.tile(tile.pixel_size, 2))
+        payload = table, tile.nuclei.outlines_only()
+        return list(self._rows(self._search.add(payload, centroids, table["type"] == IMMUNE, interior_um)))
+
+    def finish(self) -> Iterator[Rows]:
+        return self._rows(self._search.finish())
+
+    @staticmethod
+    def _rows(completed: Iterable[tuple[tuple[Table, Nuclei], Neighbours]]) -> Iterator[Rows]:
+        for (table, nuclei), neighbours in completed:
+            table["nearest_neighbour_um"] = neighbours.nearest_um
+            yield Rows({name: table[name] for name in COLUMNS}, nuclei, neighbours.has_marked_contact)
 
 
 class Result:
-    """`labels` is H×W int32, with ids from 1 and 0 for background; `normalized` is H×W×3 uint8."""
+    """The analysis of an image in memory.
+
+    Attributes:
+        labels: H×W int32, with the nuclei's ids from 1, and 0 for background.
+        normalized: H×W×3 uint8, the image in the standard stain.
+        count: the number of nuclei.
+        tissue_mm2: the area of the tissue in which they were counted.
+    """
 
     def __init__(self, bounds: Box, tiles: list[TileResult]) -> None:
         self._tiles = tiles
@@ -72,11 +108,22 @@ class Result:
 
     @cached_property
     def table(self) -> Table:
-        """The columns of `nuclei.csv`, in order of id."""
-        columns = {name: np.concatenate([tile.table[name] for tile in self._tiles]) for name in self._tiles[0].table}
-        return {"id": np.arange(1, self.count + 1), **columns}
+        """The columns of `nuclei.csv`, in order of id. `pandas.DataFrame(result.table)` takes it as it is."""
+        completer, rows, first_id = RowCompleter(), [], 1
+        for tile in self._tiles:
+            rows += completer.add(tile, first_id)
+            first_id += len(tile.nuclei)
+        tables = [empty_table(), *(part.table for part in (*rows, *completer.finish()))]
+        columns = {name: np.concatenate([table[name] for table in tables]) for name in COLUMNS}
+        return {name: values.astype(str) if values.dtype == object else values for name, values in columns.items()}
 
     @cached_property
     def outlines(self) -> list[np.ndarray]:
         """Closed rings of (x, y) pixel coordinates, in order of id."""
         return [ring for tile in self._tiles for ring in tile.nuclei.closed_rings()]
+
+
+def empty_table() -> Table:
+    """Every column with its dtype, and no rows."""
+    dtypes = {"id": np.int64, "type": object, "region": object, "on_border": bool}
+    return {name: np.zeros(0, dtypes.get(name, float)) for name in COLUMNS}

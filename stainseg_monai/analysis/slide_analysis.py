@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from stainseg_monai.analysis.cover import Cover, Survey, survey_cells
+from stainseg_monai.analysis.cover import Cover, check_countable
 from stainseg_monai.analysis.detector import Patch
+from stainseg_monai.analysis.measuring import Foreground, Measurer
 from stainseg_monai.analysis.normalizers import Seen
 from stainseg_monai.analysis.pipeline import Pipeline
 from stainseg_monai.analysis.results import TileResult
@@ -15,10 +16,12 @@ from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.io.annotations.regions import Region
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.nuclei.contours import smoothed
 from stainseg_monai.nuclei.decoder import Placement
 from stainseg_monai.nuclei.instances import Nuclei
-from stainseg_monai.stain.density import to_density
+from stainseg_monai.nuclei.targets import FOREGROUND
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.survey import Survey, survey_cells
 
 
 class SlideAnalysis:
@@ -37,12 +40,13 @@ class SlideAnalysis:
     ) -> None:
         self.analyzer, self.slide, self.pixel_size = analyzer, slide, pixel_size
         self.sample, self.region = sample, region
+        self.name = slide.name  # what outputs that may be pooled call the slide
         self.grid = ModelGrid.over(pixel_size, analyzer.spec.mpp)
         self.tiles = self._plan()
         self.stain = analyzer.normalizer.fit(slide, sample, pixel_size)
         self._standardize = analyzer.detector.standardization(sample)
-        levels = to_density(np.arange(256)[:, None, None], sample.glass)
-        self._hematoxylin_per_level = (levels * analyzer.normalizer.reference.hematoxylin_weights).astype(np.float32)
+        reference = analyzer.normalizer.reference
+        self._measure = Measurer(pixel_size, slide.scanned, analyzer.spec.types, region, reference, sample.glass)
 
     def results(
         self,
@@ -58,6 +62,7 @@ class SlideAnalysis:
             tiles: analyse only these tiles.
         """
         tiles = (tiles or self.tiles) if within is None else self._plan(within)
+        check_countable(self.slide, self.pixel_size)
         self.analyzer.compile()
 
         def work(tile: Tile) -> TileResult:
@@ -74,10 +79,6 @@ class SlideAnalysis:
     def is_searched(self, tile: Tile) -> bool:
         return self.region is None or self.region.touches(tile.window)
 
-    def cells(self, box: Box) -> Box:
-        """The cells of the network's grid that `box` touches."""
-        return self.grid.cells(box)
-
     def _plan(self, within: Box | None = None) -> list[Tile]:
         return plan_tiles(self.slide.bounds, self.grid, self.analyzer.spec, self.analyzer.options.tile_size, within)
 
@@ -85,13 +86,15 @@ class SlideAnalysis:
         raw = self.slide.read(tile.window)
         model_rgb = self.grid.to_model(raw)
         survey = survey_cells(model_rgb, self.sample, self.pixel_size)
-        nuclei, seen = Nuclei.none(), None
+        nuclei, seen, foreground = Nuclei.none(), None, None
         is_wanted = self.is_searched(tile) or self.stain.needs_detection
         if is_wanted and (patch := self._patch_with_tissue(tile, raw, model_rgb, survey)):
             detection = self.analyzer.detector(patch)
             nuclei, seen = detection.nuclei, Seen(patch, detection) if self.stain.needs_detection else None
+            foreground = Foreground(detection.maps[FOREGROUND] > 0, patch.placement.window, self.grid)
         if self.region and len(nuclei):
             nuclei = nuclei.chosen(self.region.contains(*nuclei.centroids))
+        nuclei = smoothed(nuclei, self.pixel_size, self.slide.bounds)
         return TileResult(
             interior=tile.interior,
             window=tile.window,
@@ -100,24 +103,26 @@ class SlideAnalysis:
             nuclei=nuclei,
             cover=Cover.of(survey, tile, self.grid, self.pixel_size, self.region),
             normalize=partial(self.stain.tile, raw, tile.window, seen),
-            hematoxylin_per_level=self._hematoxylin_per_level,
+            measure=partial(self._measure, nuclei, window=tile.window, foreground=foreground),
         )
 
     def _patch_with_tissue(self, tile: Tile, raw: np.ndarray, model_rgb: np.ndarray, survey: Survey) -> Patch | None:
         """The part of the window that the network must see, or None if no tissue is in or beside the interior."""
-        window_cells = self.cells(tile.window)
-        near = self.cells(tile.interior).grow(2, 2).clip(window_cells)
+        window_cells = self.grid.cells(tile.window)
+        near = self.grid.cells(tile.interior).grow(2, 2).clip(window_cells)
         rows, columns = np.nonzero(survey.tissue[near.within(window_cells)])
         if not len(rows):
             return None
         first = (np.array([columns.min(), rows.min()]) + near[:2] - 1) * self.grid
         last = (np.array([columns.max(), rows.max()]) + near[:2] + 2) * self.grid
         box = with_halo(Box(*first.tolist(), *last.tolist()), self.grid, self.analyzer.spec).clip(tile.window)
-        cells = self.cells(box).within(window_cells)
+        cells = self.grid.cells(box).within(window_cells)
         down, across = (slice(span.start * CELL, span.stop * CELL) for span in cells)
 
         def rejects(y: np.ndarray, x: np.ndarray) -> np.ndarray:
             return survey.rejects(y + down.start, x + across.start)
 
         placement = Placement(self.grid, self.pixel_size, box, survey.tissue[cells], tile.interior, rejects)
-        return Patch(raw[box.within(tile.window)], model_rgb[down, across], placement, self._standardize)
+        return Patch(
+            raw[box.within(tile.window)], model_rgb[down, across], placement, self._standardize, self.stain.inferred
+        )

@@ -13,8 +13,9 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.core.model_spec import ModelSpec
+from stainseg_monai.stain.survey import REACH_CELLS
 
-_MIN_HALO_PX = 48  # 24 µm at 0.5 µm/px, which holds the far end of a large nucleus
+_MIN_HALO_PX = REACH_CELLS * CELL  # the context of the tissue survey; it also holds the far end of a large nucleus
 _SEED_CONTEXT_PX = 4  # a seed is compared with its neighbours up to this far away
 _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
 _MAX_WORKERS = 8

@@ -13,9 +13,6 @@ def run(*inputs: str, output: str, options: Options) -> None:
         output: the folder in which each input gets a folder of results.
     """
     from stainseg_monai.analysis.analyzer import Analyzer
-    from stainseg_monai.cohort.batch import Batch, list_items
+    from stainseg_monai.cohort.batch import Batch
 
-    items = list_items(inputs)
-    Batch(
-        Analyzer(options=options), items, output, options.mpp, options.outputs, options.region, options.scheduler
-    ).run()
+    Batch(Analyzer(options=options), inputs, output).run()

@@ -85,7 +85,7 @@ class Options:
     )
     normalizer: Any = _option(
         None,
-        "a method such as macenko, vahadane or reinhard, none, a .cube file, hdgan, or a bundle that restains.",
+        "guided (the default), macenko, vahadane, reinhard, none, a .cube file, hdgan, or a bundle that restains.",
         is_recorded=False,
     )
     reference: Any = _option(
@@ -115,7 +115,8 @@ class Options:
     )
     outputs: str | Iterable[str] | None = _option(
         None,
-        "any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.",
+        "any of normalized,geojson,table,regions,report (the default) and "
+        "parquet,anndata,asap,labels,nifti,cube,tissue,dicom.",
         is_recorded=False,
         is_for_batches=True,
     )
@@ -136,6 +137,11 @@ class Options:
         for name, option in OPTIONS.items():
             value = getattr(self, name)
             object.__setattr__(self, name, option.default if value is None else option.check(name, value))
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The values that are not the defaults, as keywords that make these options again."""
+        return {name: value for name, value in vars(self).items() if value is not OPTIONS[name].default}
 
     @property
     def recorded(self) -> dict[str, Any]:

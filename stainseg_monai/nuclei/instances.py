@@ -1,10 +1,12 @@
 """A set of nuclei, held as flat arrays so that no step loops over them in Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+import shapely
 
 from stainseg_monai.core.geometry import Box
 
@@ -16,6 +18,14 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return joined
 
 
+def next_in_ring(ring_sizes: np.ndarray) -> np.ndarray:
+    """For rings that lie end to end, the index of the vertex that follows each vertex."""
+    ends = np.cumsum(ring_sizes)
+    following = np.arange(1, ring_sizes.sum() + 1)
+    following[ends - 1] = ends - ring_sizes
+    return following
+
+
 @dataclass(frozen=True)
 class Nuclei:
     """Outlines with named attributes. The pixel in row y and column x covers x..x+1 and y..y+1.
@@ -23,7 +33,7 @@ class Nuclei:
     Args:
         vertices: V×2 (x, y) coordinates, one ring after another. A ring does not repeat its first vertex.
         ring_sizes: the number of vertices of each of the N nuclei.
-        runs: R×4 (nucleus, y, x, length), the horizontal runs of pixels inside the rings, sorted by nucleus.
+        runs: R×4 (nucleus, y, x, length), the nuclei's horizontal runs of pixels, sorted by nucleus.
         attributes: an array of N values under each name. The decoder gives `confidence`, and for a model with types
             also `type`, an index into `ModelSpec.types`, and `type_confidence`.
     """
@@ -37,13 +47,27 @@ class Nuclei:
     def none(cls) -> "Nuclei":
         return cls(np.zeros((0, 2)), np.zeros(0, np.intp), np.zeros((0, 4), np.intp))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Nuclei"]) -> "Nuclei":
+        """One set from several, which must have the same attributes unless they are empty."""
+        if not (parts := [part for part in parts if len(part)]):
+            return cls.none()
+        firsts = np.cumsum([0, *map(len, parts[:-1])])
+        return cls(
+            np.concatenate([part.vertices for part in parts]),
+            np.concatenate([part.ring_sizes for part in parts]),
+            np.concatenate([part.runs + np.array([first, 0, 0, 0]) for part, first in zip(parts, firsts, strict=True)]),
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0].attributes},
+        )
+
     def __getitem__(self, name: str) -> np.ndarray:
         """The attribute of that name. An empty set has every attribute."""
         return self.attributes[name] if len(self) else np.zeros(0, np.intp)
 
     @property
-    def confidence(self) -> np.ndarray:
-        return self["confidence"]
+    def types(self) -> np.ndarray:
+        """The attribute `type`, or zeros for nuclei that have none."""
+        return self.attributes.get("type", np.zeros(len(self), np.intp))
 
     def with_attributes(self, **attributes: np.ndarray) -> "Nuclei":
         return replace(self, attributes={**self.attributes, **attributes})
@@ -59,14 +83,35 @@ class Nuclei:
     def pixel_counts(self) -> np.ndarray:
         return np.bincount(self.runs[:, 0], self.runs[:, 3], len(self)).astype(np.intp)
 
+    @property
+    def following(self) -> np.ndarray:
+        return next_in_ring(self.ring_sizes)
+
+    @property
+    def closed_order(self) -> np.ndarray:
+        """Indices into `vertices` that run through each ring and back to its first vertex."""
+        order = ranges(self.ring_starts, self.ring_sizes + 1)
+        order[np.cumsum(self.ring_sizes + 1) - 1] = self.ring_starts
+        return order
+
     def closed_rings(self) -> list[np.ndarray]:
         """Each outline as an n×2 array that ends on its first vertex."""
-        sizes = self.ring_sizes + 1
-        ends = np.cumsum(sizes)
-        order = ranges(self.ring_starts, sizes)
-        order[ends - 1] = self.ring_starts
-        closed = self.vertices[order]
-        return [closed[start:end] for start, end in zip((ends - sizes).tolist(), ends.tolist(), strict=True)]
+        closed, edges = self.vertices[self.closed_order], [0, *np.cumsum(self.ring_sizes + 1).tolist()]
+        return [closed[start:end] for start, end in pairwise(edges)]
+
+    def rings(self) -> list[np.ndarray]:
+        """Each outline as an n×2 array that does not repeat its first vertex."""
+        return np.split(self.vertices, self.ring_starts[1:]) if len(self) else []
+
+    def polygons(self, keep: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The outlines, or those that `keep` selects, as shapely polygons."""
+        sizes = self.ring_sizes[keep]
+        vertices = self.vertices[ranges(self.ring_starts[keep], sizes)]
+        return shapely.polygons(shapely.linearrings(vertices, indices=np.repeat(np.arange(len(sizes)), sizes)))
+
+    def outlines_only(self) -> "Nuclei":
+        """The outlines and types, which take a fraction of the memory of the rest."""
+        return Nuclei(self.vertices, self.ring_sizes, np.zeros((0, 4), np.intp), {"type": self.types})
 
     def shifted(self, x: int, y: int) -> "Nuclei":
         runs = self.runs + np.array([0, y, x, 0])

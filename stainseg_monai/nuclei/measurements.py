@@ -2,34 +2,65 @@
 
 import numpy as np
 
-from stainseg_monai.core.geometry import PixelSize
-from stainseg_monai.nuclei.instances import Nuclei
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.nuclei.contours import cross
+from stainseg_monai.nuclei.instances import Nuclei, next_in_ring
 
 Table = dict[str, np.ndarray]
 
 
 def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
-    """Centres in level-0 pixels and sizes in µm. The axes are those of the ellipse with the same second moments."""
+    """Measure `smoothed` nuclei. The area and the moments are those of the pixels, and the rest of the contour.
+
+    The axes and the orientation are those of the ellipse with the same second moments. The orientation is the major
+    axis's angle to the x axis, from -90° to 90°, anticlockwise as the image is seen.
+    """
     nucleus, y, x, length = nuclei.runs.T
 
     def mean(per_run: np.ndarray) -> np.ndarray:
         return np.bincount(nucleus, per_run * length, len(nuclei)) / nuclei.pixel_counts
 
-    run_x, run_y = x + length / 2, y + 0.5
     centre_x, centre_y = nuclei.centroids
-    dx, dy = (run_x - centre_x[nucleus]) * pixel_size.x, (run_y - centre_y[nucleus]) * pixel_size.y
-    xx, yy = mean(dx**2 + (length * pixel_size.x) ** 2 / 12), mean(dy**2 + pixel_size.y**2 / 12)
-    middle, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, mean(dx * dy))
+    dx, dy = (x + length / 2 - centre_x[nucleus]) * pixel_size.x, (y + 0.5 - centre_y[nucleus]) * pixel_size.y
+    xx, yy, xy = mean(dx**2 + (length * pixel_size.x) ** 2 / 12), mean(dy**2 + pixel_size.y**2 / 12), mean(dx * dy)
+    middle, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
 
-    following = np.arange(1, len(nuclei.vertices) + 1)
-    following[nuclei.ring_starts + nuclei.ring_sizes - 1] = nuclei.ring_starts
-    sides = np.hypot(*((nuclei.vertices[following] - nuclei.vertices) * pixel_size).T)
+    contours, area = nuclei.attributes["contour"], nuclei.pixel_counts * pixel_size.area
+    perimeter = np.abs(np.roll(contours, -1, axis=1) - contours).sum(axis=1, dtype=float)
     return {
         "x_px": centre_x,
         "y_px": centre_y,
-        "area_um2": nuclei.pixel_counts * pixel_size.area,
-        "perimeter_um": np.add.reduceat(sides, nuclei.ring_starts),
+        "x_um": centre_x * pixel_size.x,
+        "y_um": centre_y * pixel_size.y,
+        "area_um2": area,
+        "perimeter_um": perimeter,
         "major_axis_um": 4 * np.sqrt(middle + half_gap),
         "minor_axis_um": 4 * np.sqrt(middle - half_gap),
         "eccentricity": np.sqrt(2 * half_gap / (middle + half_gap)),
+        "solidity": area / np.maximum(_hull_areas(contours), area),
+        "circularity": np.minimum(4 * np.pi * area / perimeter**2, 1),
+        "orientation_deg": np.degrees(np.arctan2(-2 * xy, xx - yy) / 2),
     }
+
+
+def touches_edge(nuclei: Nuclei, box: Box) -> np.ndarray:
+    """Whether each nucleus has a pixel in the outermost rows or columns of `box`."""
+    nucleus, y, x, length = nuclei.runs.T
+    at_edge = (y <= box.top) | (y >= box.bottom - 1) | (x <= box.left) | (x + length >= box.right)
+    return np.bincount(nucleus[at_edge], minlength=len(nuclei)) > 0
+
+
+def _hull_areas(contours: np.ndarray) -> np.ndarray:
+    """The area of each convex hull. Points at which a ring bends inwards are dropped, until none is left."""
+    areas, unfinished = np.zeros(len(contours)), np.arange(len(contours))
+    points, sizes = contours.ravel(), np.full(len(contours), contours.shape[1])
+    while len(unfinished):
+        starts, following = np.cumsum(sizes) - sizes, next_in_ring(sizes)
+        after = points[following]
+        areas[unfinished] = np.add.reduceat(cross(points, after), starts) / 2
+        sides, is_kept = after - points, np.empty(len(points), bool)
+        is_kept[following] = cross(sides, sides[following]) >= 0
+        kept = np.add.reduceat(is_kept, starts, dtype=np.intp)
+        goes_on = (kept < sizes) & (kept >= 3)
+        points, sizes, unfinished = points[is_kept & np.repeat(goes_on, sizes)], kept[goes_on], unfinished[goes_on]
+    return areas

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stainseg_monai import Analyzer, StainsegError
+from stainseg_monai.analysis.cover import MAX_COUNTING_MPP
 from stainseg_monai.analysis.runtimes.on_torch import TorchRuntime
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.slides.opening import read_image
@@ -60,7 +61,7 @@ def test_a_blank_image_passes_through(level, analyzer):
 
 
 @settings(max_examples=25)
-@given(height=st.integers(1, 70), width=st.integers(1, 70), mpp=st.floats(0.05, 2.5))
+@given(height=st.integers(1, 70), width=st.integers(1, 70), mpp=st.floats(0.05, MAX_COUNTING_MPP))
 def test_outputs_have_the_size_of_any_input(analyzer, tissue, height, width, mpp):
     result = analyzer(tissue[0][:height, :width], mpp)
     assert (result.labels.shape, result.normalized.shape) == ((height, width), (height, width, 3))

@@ -10,13 +10,15 @@ import tifffile
 from PIL import Image
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.analysis.outputs.writing import SINKS, analyse_file
+from stainseg_monai.analysis.outputs import analyse_file
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.stain.colour_map import ColourMap
 
+SINKS = "normalized,geojson,table,regions,report,labels,nifti,cube,tissue,asap"
+
 
 def names(folder):
-    return sorted(entry.name for entry in folder.iterdir())
+    return sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def test_all_outputs_tell_the_same_story(tile_file, tissue, tmp_path):
@@ -26,7 +28,7 @@ def test_all_outputs_tell_the_same_story(tile_file, tissue, tmp_path):
 
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["nuclei"], summary["mpp"]) == (expected.count, 0.25)
-    assert np.array_equal(tifffile.imread(folder / "labels.ome.tif"), expected.labels)
+    np.testing.assert_array_equal(tifffile.imread(folder / "labels.ome.tif"), expected.labels, strict=True)
     assert np.array_equal(nibabel.load(folder / "labels.nii.gz").get_fdata().T, expected.labels)
     with open_slide(folder / "normalized.ome.tif") as slide:
         assert np.array_equal(slide.read(slide.bounds), expected.normalized)
@@ -40,7 +42,8 @@ def test_all_outputs_tell_the_same_story(tile_file, tissue, tmp_path):
         polygon, (y, x) = shapely.geometry.shape(feature["geometry"]), np.nonzero(expected.labels == int(row["id"]))
         assert polygon.is_valid
         assert feature["properties"]["measurements"]["id"] == int(row["id"])
-        assert shapely.contains_xy(polygon, x + 0.5, y + 0.5).all()
+        assert shapely.distance(polygon, shapely.points(x + 0.5, y + 0.5)).max() < 2
+        assert polygon.area == pytest.approx(len(x), rel=0.06)
         assert [float(row[key]) for key in ("x_px", "y_px", "area_um2")] == pytest.approx(
             [x.mean() + 0.5, y.mean() + 0.5, len(x) / 16], abs=0.001
         )
@@ -82,10 +85,21 @@ def test_inputs_with_one_stem_keep_apart_across_runs(analyzer, tile_file, tmp_pa
 
 def test_a_rerun_drops_stale_outputs_but_keeps_the_users_files(analyzer, tile_file, tmp_path):
     folder = analyse_file(analyzer, tile_file, tmp_path / "out", 0.25)
-    assert names(folder) == ["normalized.ome.tif", "nuclei.csv", "nuclei.geojson", "report.html", "summary.json"]
+    assert set(names(folder)) - {"left_out.png"} == {
+        *("normalized.ome.tif", "nuclei.csv", "nuclei.geojson", "regions.csv", "report.html", "summary.json")
+    }
     (folder / "notes.txt").write_text("mine")
-    analyse_file(analyzer, tile_file, tmp_path / "out", 0.25, "table")
+    analyse_file(analyzer, tile_file, tmp_path / "out", 0.26, "table")
     assert names(folder) == ["notes.txt", "nuclei.csv", "summary.json"]
+
+
+def test_itk_lays_the_nifti_labels_over_the_image(analyzer, tile_file, tissue, tmp_path):
+    sitk = pytest.importorskip("SimpleITK")
+    labels = sitk.ReadImage(analyse_file(analyzer, tile_file, tmp_path, 0.25, "nifti") / "labels.nii.gz")
+    picture = sitk.ReadImage(tile_file)
+    picture.SetSpacing((0.25 / 1000,) * 2)  # ITK measures in millimetres
+    on_picture = sitk.Resample(labels, picture, interpolator=sitk.sitkNearestNeighbor)
+    assert np.array_equal(sitk.GetArrayFromImage(on_picture), analyzer(tissue[0], 0.25).labels)
 
 
 def test_a_failure_part_way_leaves_the_earlier_result(analyzer, tissue, tmp_path):

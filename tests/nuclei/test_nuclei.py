@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 from scipy.special import logit
-from skimage.measure import regionprops
 
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.metrics.segmentation import segmentation_scores
-from stainseg_monai.nuclei.decoder import Decoder
-from stainseg_monai.nuclei.measurements import measure_shapes
+from stainseg_monai.nuclei.augmentation import ALL_VIEWS, mean_over_views
+from stainseg_monai.nuclei.decoder import Decoder, Placement
 from stainseg_monai.nuclei.outlines import trace
 from stainseg_monai.nuclei.targets import training_targets
 
@@ -26,7 +25,7 @@ def decode_ideal(labels):
     maps = training_targets(labels)[:4]
     maps[:2] = logit(maps[:2].clip(0.02, 0.98 + 0.019 * np.arange(2)[:, None, None]))
     box, everywhere = Box(0, 0, *labels.shape[::-1]), np.ones(np.array(labels.shape) // 32, bool)
-    return Decoder()(maps, everywhere, ModelGrid(32, 32), PixelSize(0.25, 0.25), box).labels(box)
+    return Decoder().decode(maps, Placement(ModelGrid(32, 32), PixelSize(0.25, 0.25), box, everywhere)).labels(box)
 
 
 @given(label_maps)
@@ -65,12 +64,32 @@ def test_ids_pass_sixteen_bits():
     assert np.array_equal(trace(np.pad(labels, 1))[0].labels(Box(0, 0, 600, 600)), labels)
 
 
-def test_measurements_agree_with_scikit_image(tissue):
-    nuclei, _ = trace(np.pad(tissue[1], 1), min_pixels=100)
-    table = measure_shapes(nuclei, PixelSize(0.25, 0.3))
-    regions = regionprops(nuclei.labels(Box(0, 0, 810, 523)), spacing=(0.3, 0.25))
-    assert table["area_um2"] == pytest.approx([region.area for region in regions])
-    assert table["x_px"] == pytest.approx([region.centroid[1] / 0.25 + 0.5 for region in regions])
-    assert table["major_axis_um"] == pytest.approx([region.axis_major_length for region in regions], rel=0.01)
-    rings = [shapely.LinearRing(ring * (0.25, 0.3)) for ring in nuclei.closed_rings()]
-    assert table["perimeter_um"] == pytest.approx(shapely.length(rings))
+def test_the_worked_example_traces_as_it_says():
+    nuclei, _ = trace(np.pad(np.array([[1, 0], [1, 1]]), 1))
+    assert sorted(nuclei.vertices.tolist()) == sorted([[0.5, 0], [2, 1.5], [1.5, 2], [0.5, 2], [0, 1.5], [0, 0.5]])
+    assert nuclei.runs.tolist() == [[0, 0, 0, 1], [0, 1, 0, 2]]
+
+
+def test_a_type_is_the_mean_probability_over_the_nucleus():
+    labels = np.zeros((64, 96), np.int32)
+    labels[12:34, 6:48], labels[40:58, 60:78] = 1, 2
+    maps = np.concatenate([training_targets(labels)[:4], np.zeros((2, 32, 48), np.float32)])
+    maps[:2] = logit(maps[:2].clip(0.02, 0.98))
+    maps[4, :, :10], maps[5, :, 10:] = 30, logit(0.8)  # a third of the first nucleus is surely of the first type
+    placement = Placement(ModelGrid(32, 32), PixelSize(0.25, 0.25), Box(0, 0, 96, 64), np.ones((2, 3), bool))
+    nuclei = Decoder(type_channels=[4, 5]).decode(maps, placement)
+    assert nuclei["type"].tolist() == [1, 1]
+    assert nuclei["type_confidence"] == pytest.approx([2 / 3 * 0.8, 0.8], abs=1e-4)
+
+
+@pytest.mark.parametrize("view", ALL_VIEWS)
+def test_undoing_a_view_turns_the_offsets_back_too(view):
+    y, x = np.indices((5, 8), np.float32)
+
+    def towards_the_brightest(image):
+        rows, columns = np.indices(image.shape[:2], np.float32)
+        row, column = np.unravel_index(image[..., 0].argmax(), image.shape[:2])
+        return np.stack([image[..., 0], image[..., 1], column - columns, row - rows])
+
+    image = np.dstack([(x == 6) & (y == 1), x, y]).astype(np.float32)
+    assert np.array_equal(mean_over_views(towards_the_brightest, image, [view]), towards_the_brightest(image))

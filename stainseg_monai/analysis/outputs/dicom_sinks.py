@@ -10,10 +10,11 @@ from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.dicom.detection import HAS_EXTRA
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.nuclei.types import as_rgb, type_colours
 
 if TYPE_CHECKING:
     from stainseg_monai.io.dicom.derivation import Derivation
-    from stainseg_monai.io.dicom.slide import DicomSlide
+    from stainseg_monai.io.slides.dicom import DicomSlide
 
 LEVEL_FILES = tuple(f"normalized-{level}.dcm" for level in range(13))  # enough for any size that DICOM can state
 
@@ -22,7 +23,7 @@ def as_dicom_source(slide: Slide) -> "DicomSlide":
     """Results take their patient, study and specimen from the slide, so no other kind of file can have them."""
     if not HAS_EXTRA:
         raise StainsegError("DICOM outputs need an extra; run `pip install '.[dicom]'` in the clone")
-    from stainseg_monai.io.dicom.slide import DicomSlide
+    from stainseg_monai.io.slides.dicom import DicomSlide
 
     if not isinstance(slide, DicomSlide):
         raise StainsegError(f"{slide.name}: DICOM outputs need a DICOM slide; convert it, or ask for other outputs")
@@ -39,22 +40,21 @@ def _derivation(sink: Sink) -> "Derivation":
         "mpp": f"{analysis.pixel_size.mean:g}",
         **{name: analyzer.settings[name] for name in ("normalizer", "precision")},
         # Not the reference's name, which may be another patient's.
-        "reference_sha256": hashlib.sha256(analyzer.reference.to_json()).hexdigest(),
+        "reference_sha256": hashlib.sha256(analyzer.normalizer.reference.to_json()).hexdigest(),
     }
     return Derivation(slide, analysis.pixel_size, analyzer.settings["model"], settings)
 
 
 class AnnotationsSink(Sink):
     file_name = "nuclei.dcm"
+    needs_measures = True
 
     def start(self) -> None:
         derivation = _derivation(self)
         from stainseg_monai.io.dicom.annotations import AnnotationWriter
 
-        self._writer = AnnotationWriter(self.path, derivation)
-
-    def add_unordered(self, tile: TileResult) -> None:
-        _ = tile.table  # measured here, where it runs in parallel
+        colours = {name: as_rgb(colour) for name, colour in type_colours(self.analysis.analyzer.spec.types).items()}
+        self._writer = AnnotationWriter(self.path, derivation, colours)
 
     def add(self, tile: TileResult, first_id: int) -> None:
         self._writer.add(tile.nuclei.vertices, tile.nuclei.ring_sizes, tile.table)

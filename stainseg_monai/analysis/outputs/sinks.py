@@ -1,15 +1,14 @@
-"""The output files, each written as the tiles stream past."""
+"""The base of all outputs, which are written as the tiles stream past, and the outputs that are images."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
-from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.results import Rows, TileResult
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import Box
+from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.pyramid import PyramidWriter, TilePyramid
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.colour_map import ColourMap, lattice
@@ -19,8 +18,12 @@ MAX_NIFTI_PIXELS = 8192**2
 
 
 class Sink:
+    """Writes one file into `folder`. Subclasses override the steps that they need."""
+
     file_name: str
     needs_every_tile = True  # even those outside the region
+    needs_measures = False  # whether it reads `TileResult.table`
+    needs_rows = False  # whether `add_rows` is to be called
 
     def __init__(self, folder: Path, analysis: SlideAnalysis) -> None:
         self.path, self.analysis, self.bounds = folder / self.file_name, analysis, analysis.slide.bounds
@@ -34,6 +37,9 @@ class Sink:
 
     def add(self, tile: TileResult, first_id: int) -> None:
         """Called on one thread, row by row."""
+
+    def add_rows(self, rows: Rows) -> None:
+        """Called on the same thread and in order of id, about one row of tiles after `add`."""
 
     def finish(self, summary: dict[str, Any]) -> None:
         """Complete the file."""
@@ -86,11 +92,21 @@ class LabelsSink(Sink):
         while self._waiting and self._waiting[0].bottom <= row:
             interior = self._waiting.pop(0)
             self._nearby = [entry for entry in self._nearby if entry[0].bottom > interior.top]
-            canvas = np.zeros(interior.shape, np.uint32)
+            canvas = np.zeros(interior.shape, np.int32)
             for window, nuclei, first_id in self._nearby:
                 if window.clip(interior).area:
                     nuclei.paint(canvas, interior, first_id)
             self._writer.write(interior, canvas)
+
+
+def write_nifti(path: Path, labels: np.ndarray, pixel_size: PixelSize, unit: str = "micron") -> None:
+    """Store H×W ids indexed (x, y), so that ITK lays them over the image the right way up."""
+    import nibabel
+
+    # NIfTI's x and y run the other way from ITK's, in which an ordinary picture has no rotation.
+    image = nibabel.Nifti1Image(labels.T, np.diag([-pixel_size.x, -pixel_size.y, 1, 1]))
+    image.header.set_xyzt_units(unit)
+    nibabel.save(image, path)
 
 
 class NiftiSink(Sink):
@@ -108,71 +124,7 @@ class NiftiSink(Sink):
         tile.nuclei.paint(self._labels, self.bounds, first_id)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        import nibabel
-
-        image = nibabel.Nifti1Image(self._labels.T, np.diag([*self.analysis.pixel_size, 1, 1]))
-        image.header.set_xyzt_units("micron")
-        nibabel.save(image, self.path)
-
-
-class _TextSink(Sink):
-    needs_every_tile = False
-
-    def start(self) -> None:
-        self._file = self.path.open("wb")
-
-    def add_unordered(self, tile: TileResult) -> None:
-        _ = tile.table  # measured here, where it runs in parallel
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class GeoJsonSink(_TextSink):
-    file_name = "nuclei.geojson"
-    origin = (0, 0)
-
-    def start(self) -> None:
-        super().start()
-        self._file.write(b'{"type":"FeatureCollection","features":[\n')
-
-    def add(self, tile: TileResult, first_id: int) -> None:
-        nuclei = tile.nuclei.shifted(-self.origin[0], -self.origin[1]) if any(self.origin) else tile.nuclei
-        # QuPath wants a feature's own "id" to be a UUID, so ours goes among the measurements.
-        features = [
-            {
-                "type": "Feature",
-                "geometry": {"type": "Polygon", "coordinates": (ring,)},
-                "properties": {"objectType": "detection", "measurements": {"id": number}},
-            }
-            for number, ring in enumerate(nuclei.closed_rings(), start=first_id)
-        ]
-        if features:
-            self._file.write(b",\n" if first_id > 1 else b"")
-            self._file.write(memoryview(orjson.dumps(features, option=orjson.OPT_SERIALIZE_NUMPY))[1:-1])
-
-    def finish(self, summary: dict[str, Any]) -> None:
-        self._file.write(b"\n]}\n")
-
-
-class QuPathSink(GeoJsonSink):
-    """QuPath crops a slide to its scanned area, and counts from that corner."""
-
-    file_name = "nuclei.qupath.geojson"
-
-    def start(self) -> None:
-        super().start()
-        self.origin = self.analysis.slide.scanned[:2]
-
-
-class TableSink(_TextSink):
-    file_name = "nuclei.csv"
-
-    def add(self, tile: TileResult, first_id: int) -> None:
-        if self._file.tell() == 0:
-            self._file.write(",".join(["id", *tile.table]).encode() + b"\n")
-        rows = np.column_stack([np.arange(len(tile.nuclei)) + first_id, *tile.table.values()])
-        self._file.write((b"%d" + b",%.3f" * len(tile.table) + b"\n") * len(rows) % tuple(rows.ravel().tolist()))
+        write_nifti(self.path, self._labels, self.analysis.pixel_size)
 
 
 class CubeSink(Sink):

@@ -12,7 +12,6 @@ import numpy as np
 from stainseg_monai.analysis.runtimes.forking import note_this_thread
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.model_spec import ModelSpec
 
 
 def _import_openvino() -> ModuleType:
@@ -66,7 +65,7 @@ class OpenVinoRuntime:
         for _ in range(workers):
             self._requests.put(None)  # compiled once that many threads ask at the same time
         # OpenVINO's bindings set themselves up in their first call, and deadlock if two threads make it at once.
-        side = ModelSpec.from_metadata(bundle.metadata, bundle.architecture).stride_px
+        side = bundle.spec.stride_px
         self(np.zeros((side, side, 3), np.uint8))
 
     @staticmethod

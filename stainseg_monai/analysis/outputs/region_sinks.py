@@ -1,0 +1,130 @@
+"""The measures of each region and of the whole slide: in the summary, and as `regions.csv`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+import shapely
+
+from stainseg_monai.analysis.outputs.sinks import Sink
+from stainseg_monai.analysis.results import Rows, TileResult
+from stainseg_monai.analysis.tiling import Tile
+from stainseg_monai.core.spool import Spool
+from stainseg_monai.io.tables import write_table
+from stainseg_monai.nuclei.types import EPITHELIAL, IMMUNE
+
+WHOLE_SLIDE = "whole slide"
+_QUARTILE_COLUMNS = ("area_um2", "eccentricity", "solidity", "circularity", "hematoxylin")
+_QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
+
+
+def _ratio(part: float, whole: float, decimals: int) -> float | None:
+    return round(float(part / whole), decimals) if whole else None
+
+
+class MeasuresSink(Sink):
+    """Part of every run. It writes no file, but adds `types`, `measures` and `regions` to the summary.
+
+    Group 0 is all that was analysed, and group 1 + n is part n of the region.
+    """
+
+    file_name = ""
+    needs_every_tile = False
+    needs_rows = True
+
+    def start(self) -> None:
+        self._types, self._region = self.analysis.analyzer.spec.types, self.analysis.region
+        groups = 1 + len(self._region.parts if self._region else ())
+        self._counts = np.zeros((groups, max(len(self._types), 1)), np.int64)
+        self._tissue_mm2 = np.zeros(groups)
+        self._on_border, self._epithelial_in_contact = np.zeros((2, groups), np.int64)
+        self._whole_nuclei = Spool(self.path)
+
+    def add(self, tile: TileResult, first_id: int) -> None:
+        self._tissue_mm2[0] += tile.cover.tissue_mm2
+        if self._region and tile.cover.tissue_mm2:
+            place, grid, tissue = Tile(tile.interior, tile.window), self.analysis.grid, tile.cover.tissue
+            cells, parts = self._region.membership(*(along[tissue] for along in place.cell_centres(grid)))
+            np.add.at(
+                self._tissue_mm2, parts + 1, place.interior_pixels(grid)[tissue][cells] * tile.pixel_size.area / 1e6
+            )
+
+    def add_rows(self, rows: Rows) -> None:
+        table = rows.table
+        values = np.stack([table[name] for name in _QUARTILE_COLUMNS])
+        in_contact = rows.has_immune_contact & (table["type"] == EPITHELIAL)
+        for group, members in self._groups(rows):
+            on_border = table["on_border"][members]
+            self._counts[group] += np.bincount(rows.nuclei.types[members], minlength=self._counts.shape[1])
+            self._on_border[group] += on_border.sum()
+            self._epithelial_in_contact[group] += in_contact[members].sum()
+            self._whole_nuclei.append(group, values[:, members[~on_border]])
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        summary["types"] = dict(zip(self._types, self._counts[0].tolist(), strict=False))
+        summary["measures"] = self._measures(0)
+        summary["regions"] = [{"region": WHOLE_SLIDE, "class": "", **summary["measures"]}]
+        if self._region:
+            parts = enumerate(self._region.parts, start=1)
+            summary["regions"] = [{"region": p.name, "class": p.class_name, **self._measures(n)} for n, p in parts]
+
+    def close(self) -> None:
+        self._whole_nuclei.close()
+
+    def _groups(self, rows: Rows) -> Iterator[tuple[int, np.ndarray]]:
+        """Each group that has any of these nuclei, with their indices."""
+        yield 0, np.arange(len(rows.nuclei))
+        if self._region:
+            members, parts = self._region.membership(rows.table["x_px"], rows.table["y_px"])
+            yield from ((part + 1, members[parts == part]) for part in np.unique(parts).tolist())
+
+    def _measures(self, group: int) -> dict[str, Any]:
+        nuclei, tissue_mm2 = int(self._counts[group].sum()), self._tissue_mm2[group]
+        counts = dict(zip(self._types, self._counts[group].tolist(), strict=False))
+        measures = {
+            "nuclei": nuclei,
+            "tissue_mm2": round(float(tissue_mm2), 6),
+            "nuclei_per_mm2": _ratio(nuclei, tissue_mm2, 1),
+            "nuclei_on_border": int(self._on_border[group]),
+        }
+        for name, count in counts.items():
+            measures |= {f"{name}_nuclei": count, f"{name}_per_mm2": _ratio(count, tissue_mm2, 1)}
+        if IMMUNE in counts:
+            measures["immune_share"] = _ratio(counts[IMMUNE], nuclei, 4)
+        if IMMUNE in counts and EPITHELIAL in counts:
+            measures["epithelial_near_immune_share"] = _ratio(self._epithelial_in_contact[group], counts[EPITHELIAL], 4)
+        for index, column in enumerate(_QUARTILE_COLUMNS):
+            values = self._whole_nuclei.column(group, index)
+            found = np.quantile(values, list(_QUARTILES.values()), overwrite_input=True) if len(values) else None
+            for place, name in enumerate(_QUARTILES):
+                measures[f"{column}_{name}"] = None if found is None else round(float(found[place]), 3)
+        return measures
+
+
+class RegionTableSink(Sink):
+    file_name = "regions.csv"
+    needs_every_tile = False
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        write_table(self.path, list(summary["regions"][0]), (list(row.values()) for row in summary["regions"]))
+
+
+class RegionOutlinesSink(Sink):
+    """The regions as they were analysed, under the names that the tables give them, in level-0 pixels."""
+
+    file_name = "regions.geojson"
+    needs_every_tile = False
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        region = self.analysis.region
+        features = [
+            {
+                "type": "Feature",
+                "geometry": orjson.Fragment(shapely.to_geojson(outline)),
+                "properties": {"objectType": "annotation", "name": part.name}
+                | ({"classification": {"name": part.class_name}} if part.class_name else {}),
+            }
+            for part, outline in (zip(region.parts, region.outlines(), strict=True) if region else ())
+        ]
+        self.path.write_bytes(orjson.dumps({"type": "FeatureCollection", "features": features}))
