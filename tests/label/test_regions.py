@@ -17,6 +17,7 @@ from stainseg_monai.apps.label.studies import Study
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import ArraySlide
+from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
 CASE = "case 1.é"
@@ -46,7 +47,7 @@ def test_any_region_shows_what_the_whole_slide_does(whole, analyzer, x, y, width
     study, result = whole
     box = requested_box(study, (x, y), (width, height))
     region, part = region_of(study, analyzer, box), box.within(study.bounds)
-    assert as_set(region.outlines()) == as_set(centred_in(box, [ring[:-1] for ring in result.outlines]))
+    assert as_set(region.nuclei().rings()) == as_set(centred_in(box, [ring[:-1] for ring in result.outlines]))
     assert np.array_equal(region.restained(), result.normalized[part])
     mask = region.mask()
     pairs = np.unique(np.stack([mask.ravel(), result.labels[part].ravel()]), axis=1)
@@ -62,7 +63,7 @@ def test_coordinates_count_from_the_scanned_area_as_in_qupath(lab, submit, slide
     assert study.bounds == Box(0, 0, 512, 256)
     on_canvas = analyzer(study.slide.read(study.slide.bounds), 0.5).outlines
     expected = centred_in(box, [ring[:-1] - (640, 320) for ring in on_canvas])
-    assert as_set(region_of(study, analyzer, box).outlines()) == as_set(expected)
+    assert as_set(region_of(study, analyzer, box).nuclei().rings()) == as_set(expected)
     assert np.array_equal(open_slide(submit(box, image="leica").image).read(Box(0, 0, 340, 150)), rgb[50:200, 60:400])
     lab.corrections.withdraw("leica")
     assert Sampler(lab.studies, lab.corrections).next("random", analyzer, (512, 256), "leica").box == study.bounds
@@ -85,8 +86,11 @@ def test_a_region_past_the_limit_is_refused():
 @given(st.text(st.characters(categories=("L", "P", "S", "Zs"))))
 def test_any_name_stays_text_in_the_xml(name):
     ring = np.array([[0.5, 0], [100000, 0.5], [0.5, 7]])
-    xml = asap_xml([ring], name, f'H&E <"{name}">', Box(0, 0, 1, 1))
+    xml = asap_xml(
+        Nuclei(ring, np.array([3]), np.zeros((0, 4), int)), [f"%d {name}"], name, f'H&E <"{name}">', Box(0, 0, 1, 1)
+    )
     assert ElementTree.fromstring(xml)[0].get("Model") == name
+    assert ElementTree.fromstring(xml)[0][0].get("Name") == f"%d {name}"
     assert np.array_equal(read_outlines(xml), [ring])
 
 

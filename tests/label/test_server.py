@@ -27,11 +27,13 @@ from benchmarks.label_client import (
 from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.geometry import Box
+from stainseg_monai.nuclei.types import class_colours
 
 pytest.importorskip("monailabel", reason="MONAI Label has its own environment; run make test-label")
 psutil = pytest.importorskip("psutil")
 
 CASE, CASE_IN_URL = "case 1.é", "case+1.%C3%A9"
+CLASSES = class_colours(Bundle.shipped("fast").spec.types)
 ACROSS_A_SEAM = Box(800, 130, 1250, 420)
 # Runs in the server and in each process that it starts.
 NETWORK_WATCH = """
@@ -99,7 +101,7 @@ def qupath(server):
 def test_info_lists_what_qupath_needs(qupath):
     info = qupath.info()
     assert {"our_H_E", "stainseg_fast", "stainseg_fast_research", "stainseg_teacher"} < set(info["models"])
-    assert info["models"]["stainseg_fast"]["labels"] == {"Nuclei": 1}
+    assert info["models"]["stainseg_fast"]["labels"] == {name: n for n, name in enumerate(CLASSES, start=1)}
     assert list(info["strategies"]) == ["style", "uncertainty", "random"]
     assert None not in info["trainers"]["stainseg_fast"]["config"].values()  # QuPath's dialog fails on a null
     assert [qupath.has_image(name) for name in (CASE, "tile", "other")] == [True, True, False]
@@ -110,9 +112,8 @@ def test_a_slides_nuclei_are_the_clis(qupath, cli_nuclei):
     assert as_set(read_outlines(qupath.annotate(CASE))) == as_set(cli_nuclei)
     xml = qupath.annotate(CASE, ACROSS_A_SEAM)
     assert as_set(read_outlines(xml)) == as_set(centred_in(ACROSS_A_SEAM, cli_nuclei))
-    assert {(a.get("Name"), a.get("Color")) for a in ElementTree.fromstring(xml).iter("Annotation")} == {
-        ("Nuclei", "#00e676")
-    }
+    drawn = {(a.get("Name"), a.get("Color")) for a in ElementTree.fromstring(xml).iter("Annotation")}
+    assert drawn <= set(CLASSES.items())
     assert read_outlines(qupath.annotate(CASE, Box(1400, 0, 1800, 300))) == []
 
 
@@ -139,6 +140,15 @@ def test_dsa_and_plain_json_hold_the_same_outlines(qupath, cli_nuclei):
     expected = as_set(centred_in(ACROSS_A_SEAM, cli_nuclei))
     assert as_set([np.array(element["points"])[:, :2] for element in ask("dsa")["elements"]]) == expected
     assert as_set(ask("json")["outlines"]) == expected
+
+
+def test_outlines_carry_the_analyzers_types(qupath, analyzer, tissue):
+    table = analyzer(tissue[0], 0.25).table
+    request = {"params": {"mpp": 0.25}}
+    answer = json.loads(qupath.send("POST", "/infer/wsi/stainseg_fast?output=json&image=tile", request))
+    assert answer.get("type", []) == [name for name in table["type"] if name]
+    names = [a.get("Name") for a in ElementTree.fromstring(qupath.annotate("tile", mpp=0.25)).iter("Annotation")]
+    assert names == [name or "Nuclei" for name in table["type"]]
 
 
 def test_masks_and_the_restained_view_lie_as_the_image_does(qupath, tissue, analyzer, tmp_path):
@@ -186,6 +196,19 @@ def test_a_bad_request_is_told_why(qupath, route, body, status, message):
     told = refusal(qupath.send, *route.split(), body)
     assert told.startswith(str(status))
     assert message in told
+
+
+@pytest.mark.parametrize("params", [[1], 5, "text", None])
+def test_params_that_are_no_object_are_refused(qupath, tissue, params):
+    picture = ("tile.png", png(tissue[0][:64, :64]))
+    for method, path, files in [
+        ("POST", "/infer/stainseg_fast", {"file": picture}),
+        ("PUT", "/datastore/image?image=new", {"file": picture}),
+        ("PUT", "/datastore/label?image=tile", {"label": ("tile.xml", submitted_xml([]))}),
+    ]:
+        told = refusal(qupath.send_form, method, path, files, params=params)
+        assert told.startswith("422")
+        assert "params is not a JSON object" in told
 
 
 def test_bad_uploads_are_refused_and_not_kept(qupath, studies):

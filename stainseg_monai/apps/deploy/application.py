@@ -17,5 +17,5 @@ class StainsegApplication(Application):
 
     def compose(self) -> None:
         analyzer = AnalyzerOperator(self, self._analyzer, self.outcomes)
-        self.add_flow(SlideSelectorOperator(self, self._input_folder, self.outcomes), analyzer)
+        self.add_flow(SlideSelectorOperator(self, self._input_folder, self._analyzer.options, self.outcomes), analyzer)
         self.add_flow(analyzer, ResultWriterOperator(self, self._output_folder, self.outcomes))

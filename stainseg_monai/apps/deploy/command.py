@@ -8,6 +8,9 @@ from typing import NoReturn
 
 from stainseg_monai.apps.deploy.sdk import import_sdk_alone
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.options import APP_OPTIONS
+from stainseg_monai.core.process import tune_process
+from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 
 logger = logging.getLogger(__name__)
 
@@ -23,15 +26,16 @@ def main() -> int:
     parser = _Parser("stainseg-deploy", description="Find the nuclei of every DICOM slide in a folder.")
     parser.add_argument("-i", "--input", help="the folder of DICOM files, subfolders included")
     parser.add_argument("-o", "--output", help="the folder in which each slide gets a folder of results")
-    parser.add_argument("-m", "--model", help="fast (the default), teacher, student, or a bundle's folder")
-    parser.add_argument("--normalizer", help="as for `stainseg run`")
-    parser.add_argument("--device", help="auto (the default), cpu, cuda or cuda:N")
+    for name, option in APP_OPTIONS.items():
+        parser.add_argument(*["-m"] * (name == "model"), f"--{name}", help=option.help)
     given = parser.parse_args()
     # A packaged application is told its folders through the environment.
     folder, output, model = (
         getattr(given, name) or os.environ.get(f"HOLOSCAN_{name.upper()}_PATH") for name in ("input", "output", "model")
     )
     _log_only_our_own()
+    silence_dicom_libraries()
+    tune_process()
     try:
         if not (folder and output):
             raise StainsegError("name both folders: make deploy INPUT=DIR OUTPUT=DIR")
@@ -39,7 +43,8 @@ def main() -> int:
             raise StainsegError("the input is not a folder; check the path")
         from stainseg_monai.analysis.analyzer import Analyzer
 
-        analyzer = Analyzer(model and _bundle_in(model), given.normalizer or None, device=given.device or "auto")
+        chosen = {name: getattr(given, name) or None for name in APP_OPTIONS}
+        analyzer = Analyzer(**chosen | {"model": model and _bundle_in(model)})
         analyzer.compile()  # now, so that a model's fault is not blamed on a slide
         import_sdk_alone()
         from stainseg_monai.apps.deploy.application import StainsegApplication

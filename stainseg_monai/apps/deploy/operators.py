@@ -8,18 +8,20 @@ from monai.deploy.core import ExecutionContext, Fragment, InputContext, Operator
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS
-from stainseg_monai.analysis.outputs.writing import open_sinks, stream
+from stainseg_monai.analysis.outputs.streaming import stream
+from stainseg_monai.analysis.outputs.writing import open_sinks
 from stainseg_monai.apps.deploy.outcomes import Outcomes
 from stainseg_monai.apps.deploy.selection import find_series, open_if_suitable
+from stainseg_monai.core.options import Options
 
 logger = logging.getLogger(__name__)
 
 
 class SlideSelectorOperator(Operator):
-    """Emits each suitable series, with its open slide."""
+    """Emits each suitable series, with its open slide and its pixel size."""
 
-    def __init__(self, fragment: Fragment, folder: Path, outcomes: Outcomes) -> None:
-        self._folder, self._outcomes = folder, outcomes
+    def __init__(self, fragment: Fragment, folder: Path, options: Options, outcomes: Outcomes) -> None:
+        self._folder, self._options, self._outcomes = folder, options, outcomes
         super().__init__(fragment, name="slide_selector")
 
     def setup(self, spec: OperatorSpec) -> None:
@@ -33,7 +35,7 @@ class SlideSelectorOperator(Operator):
             self.stop_execution()
             return
         with self._outcomes.guard(series.name):
-            op_output.emit((series, open_if_suitable(series)), "slide")
+            op_output.emit((series, *open_if_suitable(series, self._options)), "slide")
 
 
 class AnalyzerOperator(Operator):
@@ -48,10 +50,10 @@ class AnalyzerOperator(Operator):
         spec.output("analysis")
 
     def compute(self, op_input: InputContext, op_output: OutputContext, context: ExecutionContext) -> None:
-        series, slide = op_input.receive("slide")
+        series, slide, pixel_size = op_input.receive("slide")
         with self._outcomes.guard(series.name), ExitStack() as cleanup:
             cleanup.enter_context(slide)
-            op_output.emit((series, self._analyzer.prepare(slide, slide.pixel_size())), "analysis")
+            op_output.emit((series, self._analyzer.prepare(slide, pixel_size)), "analysis")
             cleanup.pop_all()
 
 

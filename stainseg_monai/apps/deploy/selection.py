@@ -2,14 +2,16 @@
 
 import logging
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 from stainseg_monai.apps.deploy.outcomes import Outcomes
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import MAX_MPP
+from stainseg_monai.core.geometry import MAX_MPP, PixelSize
+from stainseg_monai.core.options import Options
 from stainseg_monai.io.dicom.detection import is_dicom
 from stainseg_monai.io.dicom.series import Series, UnsuitableSeries, read_instance
-from stainseg_monai.io.dicom.slide import DicomSlide
+from stainseg_monai.io.slides.dicom import DicomSlide
 
 logger = logging.getLogger(__name__)
 
@@ -39,15 +41,19 @@ def find_series(folder: Path, outcomes: Outcomes) -> list[Series]:
     return series
 
 
-def open_if_suitable(series: Series) -> DicomSlide:
+def open_if_suitable(series: Series, options: Options) -> tuple[DicomSlide, PixelSize]:
+    """The open slide, and the pixel size at which to analyse it."""
     if series.is_ours:
         raise UnsuitableSeries(f"{series.name}: a result of stainseg")
-    slide = DicomSlide(series, series.name)
-    if (size := slide.recorded_size) and size.plausible:
-        return slide
-    slide.close()
-    if size and max(size) > MAX_MPP:
-        raise UnsuitableSeries(
-            f"{series.name}: too coarse for nuclei at {size.mean:.3g} µm/px; give a scan of {MAX_MPP} µm/px or finer"
-        )
-    raise StainsegError(f"{series.name}: its pixel spacing is absent or implausible; use `stainseg run` with --mpp")
+    with ExitStack() as unless_returned:
+        slide = unless_returned.enter_context(DicomSlide(series, series.name))
+        if (size := slide.recorded_size) and max(size) > MAX_MPP and not options.mpp:
+            raise UnsuitableSeries(f"{series.name}: too coarse for nuclei at {size.mean:.3g} µm/px; give a finer scan")
+        has_size = size and size.plausible
+        if not (has_size or options.mpp or options.default_mpp):
+            raise StainsegError(
+                f"{series.name}: its pixel spacing is absent or implausible; state it with --default_mpp"
+            )
+        pixel_size = slide.pixel_size(options.mpp or (None if has_size else options.default_mpp))
+        unless_returned.pop_all()
+    return slide, pixel_size

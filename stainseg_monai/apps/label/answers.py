@@ -1,48 +1,56 @@
 """The files that clients get. MONAI Label's own writers escape nothing, and change colours at each start."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from xml.sax.saxutils import quoteattr
 
-import nibabel
 import numpy as np
 import orjson
 import tifffile
 from PIL import Image
 
+from stainseg_monai.analysis.outputs.sinks import write_nifti
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import Box
+from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.nuclei.asap import ASAP_START, asap_annotations, asap_end
+from stainseg_monai.nuclei.instances import Nuclei
+from stainseg_monai.nuclei.types import class_colours
 
-CLASS, COLOUR = "Nuclei", "#00e676"
 MASK_FORMATS = (".tif", ".png", ".nii.gz")
 
 
-def asap_xml(outlines: list[np.ndarray], model: str, description: str, box: Box) -> bytes:
+def asap_xml(nuclei: Nuclei, types: Sequence[str], model: str, description: str, box: Box) -> bytes:
+    """QuPath's extension takes each annotation's name as its class."""
     header = {"Name": "stainseg", "Description": description, "Model": model}
     header |= dict(zip("XYWH", map(str, (box.left, box.top, box.width, box.height)), strict=True))
-    opening = f'<Annotation Name="{CLASS}" Type="Polygon" PartOfGroup="{CLASS}" Color="{COLOUR}"><Coordinates>'
-    # As text, since a tree of this many elements is slow to build.
-    points = [f'<Coordinate Order="{n}" X="%.1f" Y="%.1f"/>' for n in range(max(map(len, outlines), default=0))]
-    lines = [
-        '<?xml version="1.0" encoding="UTF-8"?>\n<ASAP_Annotations>',
-        f"<Annotations {' '.join(f'{key}={quoteattr(value)}' for key, value in header.items())}>",
-        *(
-            opening + "".join(points[: len(ring)]) % tuple(ring.ravel().tolist()) + "</Coordinates></Annotation>"
-            for ring in outlines
-        ),
-        "</Annotations>\n<AnnotationGroups>",
-        f'<Group Name="{CLASS}" PartOfGroup="None" Color="{COLOUR}"><Attributes/></Group>',
-        "</AnnotationGroups>\n</ASAP_Annotations>\n",
-    ]
-    return "\n".join(lines).encode()
+    opening = f"<Annotations {' '.join(f'{key}={quoteattr(value)}' for key, value in header.items())}>\n"
+    colours = class_colours(types)
+    return ASAP_START + opening.encode() + asap_annotations(nuclei, colours) + asap_end(colours)
 
 
-def dsa_json(outlines: list[np.ndarray], model: str, description: str, box: Box) -> bytes:
+def dsa_json(nuclei: Nuclei, types: Sequence[str], model: str, description: str, box: Box) -> bytes:
     """An annotation for the Digital Slide Archive, whose points have a z."""
-    style = {"type": "polyline", "closed": True, "group": CLASS, "label": {"value": CLASS}, "lineColor": COLOUR}
-    elements = [{**style, "lineWidth": 2, "points": np.column_stack([ring, np.zeros(len(ring))])} for ring in outlines]
+    line = {"type": "polyline", "closed": True, "lineWidth": 2}
+    styles = [
+        {**line, "group": name, "label": {"value": name}, "lineColor": colour}
+        for name, colour in class_colours(types).items()
+    ]
+    rings = replace(nuclei, vertices=np.pad(nuclei.vertices, ((0, 0), (0, 1)))).rings()
+    elements = [{**styles[kind], "points": ring} for kind, ring in zip(nuclei.types, rings, strict=True)]
     name = f"{model} at {box.left},{box.top} ({box.width}×{box.height})"
     document = {"name": name, "description": description, "elements": elements}
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def plain_json(nuclei: Nuclei, types: Sequence[str]) -> dict[str, Any]:
+    """`outlines` and, from a model with types, each one's `type` and `type_confidence`."""
+    answer: dict[str, Any] = {"outlines": [ring.tolist() for ring in nuclei.rings()]}
+    if types:
+        answer["type"] = np.array(types)[nuclei.types].tolist()
+        answer["type_confidence"] = nuclei["type_confidence"].round(3).tolist()
+    return answer
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
@@ -55,6 +63,6 @@ def write_image(path: Path, pixels: np.ndarray) -> None:
             raise StainsegError(f"a PNG cannot hold the ids of {pixels.max()} nuclei; ask for .tif")
         Image.fromarray(pixels.astype(np.uint16) if is_mask else pixels).save(path, compress_level=1)
     elif is_mask:
-        nibabel.save(nibabel.Nifti1Image(pixels.T, np.eye(4)), path)
+        write_nifti(path, pixels, PixelSize(1, 1), unit="unknown")
     else:
         raise StainsegError("the restained view comes as .png or .tif; set result_extension to one of them")

@@ -7,23 +7,25 @@ from typing import Any
 import psutil
 from monailabel.interfaces.app import MONAILabelApp
 
-from stainseg_monai import __version__
-from stainseg_monai.apps.label.answers import CLASS
 from stainseg_monai.apps.label.datastore import WorkspaceDatastore
 from stainseg_monai.apps.label.refusals import NotFound
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.tasks import FindNuclei, FineTune, NextRegion
 from stainseg_monai.apps.label.workspace import Workspace
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.version import __version__
+from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 
 _WSI_EXTENSIONS = {"asap": ".xml", "dsa": ".json"}
 
 
 class StainsegApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, Any]) -> None:
+        silence_dicom_libraries()
         self.workspace = Workspace(studies, **conf["workspace"])
         description = "Stain normalization and nuclei segmentation for H&E. For research: no approved medical device."
-        super().__init__(app_dir, studies, conf, "stainseg", description, __version__, [CLASS])
+        classes = list(dict.fromkeys(name for rounds in self.workspace.models.values() for name in rounds.classes()))
+        super().__init__(app_dir, studies, conf, "stainseg", description, __version__, classes)
 
     def init_datastore(self) -> WorkspaceDatastore:
         return WorkspaceDatastore(self.workspace)

@@ -45,35 +45,26 @@ class RegionAnalysis:
     study: Study
     box: Box
 
-    def outlines(self) -> list[np.ndarray]:
-        """Rings of the nuclei whose centroid is in the box: QuPath's own rule for what a new answer replaces."""
-        left, top, right, bottom = self.study.on_slide(self.box)
-        rings = []
-        for nuclei in self._nuclei():
-            ring_of_vertex = np.repeat(np.arange(len(nuclei)), nuclei.ring_sizes)
-            polygons = shapely.polygons(shapely.linearrings(nuclei.vertices, indices=ring_of_vertex))
-            x, y = shapely.get_coordinates(shapely.centroid(polygons)).T
-            is_inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
-            all_rings = np.split(nuclei.vertices - self.study.scanned[:2], nuclei.ring_starts[1:])
-            rings += [all_rings[index] for index in np.flatnonzero(is_inside)]
-        return rings
+    def nuclei(self) -> Nuclei:
+        """The nuclei whose centroid is in the box, which is QuPath's own rule for what a new answer replaces."""
+        (left, top, right, bottom), nuclei = self.study.on_slide(self.box), self._nearby()
+        x, y = shapely.get_coordinates(shapely.centroid(nuclei.polygons())).T
+        inside = nuclei.chosen((x >= left) & (x < right) & (y >= top) & (y < bottom))
+        return inside.shifted(-self.study.scanned.left, -self.study.scanned.top)
 
     def mask(self) -> np.ndarray:
         """Ids from 1 of every nucleus that reaches into the box."""
-        labels, count = np.zeros(self.box.shape, np.int32), 0
-        for nuclei in self._nuclei():
-            nuclei.paint(labels, self.study.on_slide(self.box), count + 1)
-            count += len(nuclei)
-        is_shown = np.zeros(count + 1, bool)
+        nuclei = self._nearby()
+        labels, is_shown = nuclei.labels(self.study.on_slide(self.box)), np.zeros(len(nuclei) + 1, bool)
         is_shown[labels[labels > 0]] = True
         return np.cumsum(is_shown, dtype=np.uint32)[labels]
 
     def restained(self) -> np.ndarray:
         return self.analysis.normalized(self.study.on_slide(self.box))
 
-    def _nuclei(self) -> list[Nuclei]:
+    def _nearby(self) -> Nuclei:
         around = self.study.on_slide(self.box).grow(*_reach_px(self.analysis.pixel_size))
-        return [tile.nuclei for tile in self.analysis.results(_no_restaining, around) if len(tile.nuclei)]
+        return Nuclei.joined([tile.nuclei for tile in self.analysis.results(_no_restaining, around)])
 
 
 def _reach_px(pixel_size: PixelSize) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """A model's rounds of training, and which of them is served. Round 0 is the model as it came."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
+from stainseg_monai.bundle.upgrade import upgrade_bundle
 from stainseg_monai.core.atomic import write_bytes
-from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.bundle import BUNDLE_FORMAT, Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.nuclei.types import class_colours
+
+logger = logging.getLogger(__name__)
 
 ROUNDS_FORMAT = 1
 
@@ -34,6 +39,19 @@ class Rounds:
 
     def served(self) -> Bundle:
         return self._bundle(self.read()["served"])
+
+    def classes(self) -> list[str]:
+        """The classes that the served round gives its nuclei."""
+        return list(class_colours(self.served().spec.types))
+
+    def upgrade(self) -> None:
+        """Migrate the rounds that an earlier release trained, so that they can be trained on and run as bundles."""
+        for number in self.kept()[1:]:
+            try:
+                if (bundle := self._bundle(number)).format < BUNDLE_FORMAT:
+                    upgrade_bundle(bundle.root)
+            except StainsegError as error:  # the round is unchanged, and the others may still be used
+                logger.warning("Round %d of %s was not migrated: %s", number, self.name, error)
 
     def kept(self) -> list[int]:
         """The rounds that can be served."""

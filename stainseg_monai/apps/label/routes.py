@@ -43,13 +43,21 @@ async def train_or_restore(
 
 
 def extend(app: FastAPI) -> None:
-    stock = app.router.routes.copy()
+    stock = APIRouter(routes=app.router.routes.copy())
     app.router.routes.clear()
     app.include_router(router)
-    app.router.routes.extend(stock)
+    app.include_router(stock, dependencies=[Depends(_check_form)])
     for fault in (StainsegError, ValidationError, json.JSONDecodeError):
         app.add_exception_handler(fault, _refuse)
     app.add_exception_handler(HTTPException, _blame_the_request)
+
+
+async def _check_form(request: Request) -> None:
+    """MONAI Label takes the JSON in these form fields to be objects, and fails with status 500 on anything else."""
+    form = await request.form()
+    for field in ("params", "wsi"):
+        if isinstance(text := form.get(field), str) and text and not isinstance(json.loads(text), dict):
+            raise StainsegError(f'the field {field} is not a JSON object; send one such as {{"mpp": 0.25}}, or nothing')
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -30,6 +30,8 @@ def serve(studies: str, host: str, port: int, **settings: Any) -> None:
     except Timeout:
         raise StainsegError(f"{workspace.folder}: another server is using it; use that one, or stop it") from None
     with only_server, _listen(host, port) as listener:
+        for rounds in workspace.models.values():
+            rounds.upgrade()
         scratch = workspace.folder / ".stainseg-scratch"  # emptied, so no name that the user might have
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
@@ -45,7 +47,7 @@ def serve(studies: str, host: str, port: int, **settings: Any) -> None:
         from stainseg_monai.apps.label.routes import extend
 
         extend(app)
-        app_instance().workspace.analyzer().runtime  # noqa: B018  (a damaged model fails now, and the first answer is quick)
+        app_instance().workspace.analyzer().compile()  # a damaged model fails now, and the first answer is quick
         address, port = listener.getsockname()[:2]
         is_loopback = ipaddress.ip_address(address).is_loopback
         if not is_loopback and not label_settings.MONAI_LABEL_AUTH_ENABLE:

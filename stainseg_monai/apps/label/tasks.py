@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
@@ -33,10 +34,11 @@ class FindNuclei(InferTask):
         self._workspace, self._name = workspace, name
         source = workspace.model(name).base.provenance
         description = f"Nuclei in H&E, by the model {source['name']}. Licence: {source['licence']}"
-        super().__init__(InferType.SEGMENTATION, {answers.CLASS: 1}, 2, description)
+        super().__init__(InferType.SEGMENTATION, None, 2, description)
 
     def info(self) -> dict[str, Any]:
-        return {**super().info(), "pathology": True}
+        classes = self._workspace.model(self._name).classes()
+        return {**super().info(), "labels": {name: n for n, name in enumerate(classes, start=1)}, "pathology": True}
 
     def is_valid(self) -> bool:
         return True
@@ -61,11 +63,13 @@ class FindNuclei(InferTask):
                 answers.write_image(file, mask := region.mask())
                 summary["nuclei"] = int(mask.max())
             else:
-                summary["nuclei"] = len(outlines := region.outlines())
+                nuclei, types = region.nuclei(), region.analysis.analyzer.spec.types
+                counts = np.bincount(nuclei.types, minlength=len(types)).tolist()
+                summary |= {"nuclei": len(nuclei), "types": dict(zip(types, counts, strict=False))}
                 if suffix is None:
-                    return None, {**summary, "outlines": [ring.tolist() for ring in outlines]}
+                    return None, summary | answers.plain_json(nuclei, types)
                 encode = answers.asap_xml if suffix == ".xml" else answers.dsa_json
-                file.write_bytes(encode(outlines, self._name, self.description, box))
+                file.write_bytes(encode(nuclei, types, self._name, self.description, box))
         return str(file), summary
 
     @contextmanager

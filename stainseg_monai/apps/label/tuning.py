@@ -17,7 +17,6 @@ from stainseg_monai.apps.label.rounds import Rounds
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.tables import write_table
 from stainseg_monai.training.launch import train_bundle
-from stainseg_monai.training.trainer import Validation
 from stainseg_monai.workflows.evaluation import score_model
 
 logger = logging.getLogger(__name__)
@@ -80,10 +79,7 @@ def _write_manifest(regions: Sequence[Region], folder: Path) -> tuple[Path, dict
 def _train(served: Bundle, manifest: Path, output: Path, **settings: Any) -> None:
     """As one epoch: the held-back labels then judge a single candidate, and do not pick the luckiest of many."""
     given = {"dataset_dir": manifest, "output_dir": output, "epochs": 1, "init": served, **_AUGMENTATION, **settings}
-    trainer = train_bundle(str(served.root.resolve()), **given)
-    if trainer.best["step"] == 0:  # the run kept its starting weights, but the last ones are on trial
-        trainer.best = {**trainer.validator.state.metrics, "step": trainer.state.iteration}
-        trainer.fire_event(Validation.IMPROVED)
+    train_bundle(str(served.root.resolve()), keep_last=True, model_name=output.name, **given)
     shutil.rmtree(output / "training")
 
 

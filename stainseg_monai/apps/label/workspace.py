@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.apps.label.corrections import Corrections
@@ -12,13 +13,21 @@ from stainseg_monai.apps.label.rounds import Rounds
 from stainseg_monai.apps.label.studies import Studies
 from stainseg_monai.core.bundle import SHIPPED, Bundle
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import PixelSize
+from stainseg_monai.core.options import Options
 
 _LOADED_MODELS = 6
 
 
 class Workspace:
-    """Reads the images in `studies`, and writes only under `folder`. `models` are the user's own bundles."""
+    """Reads the images in `studies`, and writes only under `folder`.
+
+    Args:
+        studies: the folder of slides and tiles.
+        folder: holds uploads, labels and trained rounds; by default `stainseg/` among the studies.
+        mpp: µm per pixel for images that record none. Here it means the same as `default_mpp`.
+        models: the folders of the user's own bundles.
+        options: fields of `Options`, which apply to every model.
+    """
 
     def __init__(
         self,
@@ -26,24 +35,21 @@ class Workspace:
         folder: str | Path | None = None,
         mpp: float | None = None,
         models: Sequence[str] = (),
-        normalizer: str | None = None,
-        reference: str | None = None,
+        **options: Any,
     ) -> None:
         studies = Path(studies).expanduser().resolve()
         if not studies.is_dir():
             raise StainsegError(f"{studies}: no such folder; give --studies the folder that holds the slides")
-        if mpp is not None:
-            PixelSize.stated(mpp)
+        self.options = Options(mpp=mpp, **options)
         self.folder = Path(folder).expanduser().resolve() if folder else studies / "stainseg"
         self.models = {name: Rounds(name, b, self.folder / "models" / name) for name, b in _bundles(models).items()}
         try:
-            self.studies = Studies(studies, self.folder / "uploads", mpp)
+            self.studies = Studies(studies, self.folder / "uploads", self.options.default_mpp or self.options.mpp)
         except OSError as error:
             raise StainsegError(
                 f"{self.folder}: cannot be written ({error.strerror}); name another --workspace"
             ) from error
         self.corrections = Corrections(self.folder / "corrections", self.studies)
-        self._stain = normalizer, reference
         self._load = lru_cache(_LOADED_MODELS)(self._analyzer_of)
 
     def model(self, name: str | None = None) -> Rounds:
@@ -58,7 +64,7 @@ class Workspace:
         return self._load(bundle.root, bundle.weights.name)
 
     def _analyzer_of(self, root: Path, weights: str) -> Analyzer:
-        return Analyzer(Bundle(root, weights), *self._stain)
+        return Analyzer(options=self.options, model=Bundle(root, weights))
 
 
 def _bundles(folders: Sequence[str]) -> dict[str, Bundle]:
@@ -70,4 +76,4 @@ def _bundles(folders: Sequence[str]) -> dict[str, Bundle]:
         if name in own or name in shipped:
             raise StainsegError(f"{folder}: another model is already called {name}; rename this folder")
         own[name] = Bundle(folder).with_nuclei()
-    return own | {name: bundle for name, bundle in shipped.items() if bundle.channels[0] == "nucleus"}
+    return own | {name: bundle for name, bundle in shipped.items() if bundle.spec.finds_nuclei}
