@@ -61,7 +61,7 @@ def _run(
     client: Any, pickled_work: bytes, destinations: Sequence[Destination]
 ) -> Iterator[tuple[Destination, Outcome | None]]:
     """The outcome is None for an input that Dask gave up on."""
-    waiting, running = deque(destinations), {}
+    waiting, running = deque(destinations), dict[Any, Destination]()
     try:
         while waiting or running:
             threads = max(1, sum(client.nthreads().values()))

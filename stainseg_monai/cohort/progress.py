@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from contextlib import suppress
 
@@ -82,5 +83,5 @@ def _without_folders(error: str, source: Source) -> str:
         for spelling in (path.resolve(), path.absolute(), path):
             error = error.replace(str(spelling), path.name)
             if spelling.parent.name:
-                error = error.replace(f"{spelling.parent}{os.sep}", "")  # of a slide's other files
+                error = re.sub(rf"(?<!\w){re.escape(f'{spelling.parent}{os.sep}')}", "", error)  # of its other files
     return error

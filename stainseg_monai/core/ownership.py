@@ -45,13 +45,17 @@ class Guard:
     Args:
         inputs: the files that the command reads. A folder stands for all that it holds, and None is passed over.
         is_legacy: recognizes a file that 0.2.0 wrote, which recorded no checksums. It counts as ours but changed.
+        is_sealed: recognizes a file that holds a checksum of itself and is unchanged. Such a file needs no record.
     """
 
     def __init__(
-        self, inputs: Iterable[str | Path | None] = (), is_legacy: Callable[[Path], bool] | None = None
+        self,
+        inputs: Iterable[str | Path | None] = (),
+        is_legacy: Callable[[Path], bool] | None = None,
+        is_sealed: Callable[[Path], bool] = lambda path: False,
     ) -> None:
         self._inputs = {_identity(Path(path)) for path in inputs if path} - {None}
-        self._is_legacy = is_legacy
+        self._is_legacy, self._is_sealed = is_legacy, is_sealed
         self._records: dict[Path, _Record] = {}
 
     def recognizing(self, is_legacy: Callable[[Path], bool]) -> "Guard":
@@ -121,6 +125,9 @@ class Guard:
             if old and (path.is_symlink() or old not in (new, *self._recorded(path))):
                 self._set_aside(path)
                 old = None
+            if self._is_sealed(scratch):
+                scratch.replace(path)
+                return
             # Both checksums count during the renaming, so that a kill leaves a file that is known to be ours.
             record.set(path.name, [new, old] if old else [new])
             scratch.replace(path)
@@ -130,13 +137,15 @@ class Guard:
         if self._recorded(path):
             set_aside(path)
         else:
-            set_aside(path, "is from an earlier stainseg and may have been edited")
+            set_aside(path, "may have been edited since stainseg wrote it")
 
     def _record(self, path: Path) -> "_Record":
         file = path.parent.absolute() / RECORD
         return self._records.setdefault(file, _Record(file))
 
     def _recorded(self, path: Path) -> list[str]:
+        if path.is_file() and self._is_sealed(path):
+            return [checksum(path)]
         return self._record(path).read().get(path.name, [])
 
 

@@ -1,26 +1,20 @@
 """Turn the paths that users give into lists of sources, with or without labels."""
 
-import logging
 import os
-import stat
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.annotations.pairing import bare_name, is_label_beside_image, pair_labels
-from stainseg_monai.io.dicom.detection import is_dicom, series_uid
+from stainseg_monai.io.dicom.detection import series_uid
+from stainseg_monai.io.folders import files_in, images_in
 from stainseg_monai.io.manifest import is_manifest, read_manifest
-from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, is_slide_folder, looks_like_image, scene_names
+from stainseg_monai.io.slides.opening import is_slide_folder, scene_names
 from stainseg_monai.io.sources import Source, check_shared_mpp, recorded_size
-
-logger = logging.getLogger(__name__)
-_log_once = lru_cache(logger.log)
-
-_SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "dicomdir", "icon\r", "__macosx", "@eadir"}
 
 Paths = str | Path | Iterable[str | Path]
 
@@ -29,13 +23,6 @@ def file_stem(path: Path) -> str:
     """The name without its suffix, counting `.ome.tif` and `.nii.gz` as one."""
     stem = Path(path.stem)
     return stem.stem if stem.suffix.lower() in (".ome", ".nii") else path.stem
-
-
-def files_in(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
-    """A folder's own files of the given kinds, or of any, sorted, without hidden and system ones."""
-    return [
-        file for file in _visible(folder) if (suffixes is None or file.suffix.lower() in suffixes) and not file.is_dir()
-    ]
 
 
 def by_stem(files: Iterable[Path]) -> dict[str, Path]:
@@ -51,7 +38,7 @@ def distinct_names(images: Iterable[Path]) -> dict[Path, str]:
     namesakes: dict[str, dict[Path, tuple[str, ...]]] = defaultdict(dict)
     for image in images:
         namesakes[image.name][image] = Path(os.path.normpath(image.absolute())).parts
-    names = {}
+    names: dict[Path, str] = {}
     for paths in namesakes.values():
         depth, distinct = 1, set(paths.values())
         while len({parts[-depth:] for parts in distinct}) < len(distinct):
@@ -79,7 +66,7 @@ def list_images(
     sources: list[Source] = []
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         if path.is_dir() and not is_slide_folder(path):
-            sources += (Source(image, listed_in=path) for image in _images_in(path, recursive, leave_out))
+            sources += (Source(image, listed_in=path) for image in images_in(path, recursive, leave_out))
         elif not path.exists():
             raise StainsegError(f"{path}: no such file or folder; check the path")
         elif is_manifest(path):
@@ -120,7 +107,9 @@ def _paired(folder: Path) -> list[Source]:
     if not folders:
         raise StainsegError(f"{folder}: no labelled data; give a folder with images/ and labels/, or a CSV manifest")
     sources = [source for source in list_images(images) if source.image not in masks]
-    pairs = {kind: pair_labels([source.image for source in sources], place) for kind, place in folders.items()}
+    pairs: dict[str, Any] = {
+        kind: pair_labels([source.image for source in sources], place) for kind, place in folders.items()
+    }
     return [replace(source, **{kind: found.get(source.image) for kind, found in pairs.items()}) for source in sources]
 
 
@@ -133,64 +122,6 @@ def _with_options(sources: list[Source], mpp: float | None, default_mpp: float |
                 recorded.append((source, recorded_size(slide)))
         check_shared_mpp(recorded)
     return sources
-
-
-def _visible(folder: Path) -> list[Path]:
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not (entry.name.startswith((".", "~$")) or entry.name.lower() in _SYSTEM_NAMES)
-        and not getattr(entry.lstat(), "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
-    )
-
-
-def _is_image(path: Path) -> bool:
-    if path.is_dir():
-        return is_slide_folder(path)
-    return path.suffix.lower() in IMAGE_SUFFIXES or (path.is_file() and (looks_like_image(path) or is_dicom(path)))
-
-
-def _holds_results(folder: Path) -> bool:
-    with suppress(OSError), (folder / "summary.json").open("rb") as file:
-        return b'"source_id"' in file.read(4096)
-    return False
-
-
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """The images in and below a folder. `seen` has the folders not to enter, so that links cannot lead in a circle."""
-    if folder.resolve() not in seen and not _holds_results(folder):
-        seen.add(folder.resolve())
-        for entry in _visible(folder):
-            if _is_image(entry):
-                yield entry
-            elif _is_subfolder(entry):
-                yield from _walk(entry, seen)
-
-
-def _is_subfolder(path: Path) -> bool:
-    """An MRXS or VSI slide keeps its pixels in a folder beside it, which is part of that slide."""
-    slides = (f"{path.name}.mrxs", f"{path.name}.MRXS", f"{path.name.strip('_')}.vsi")
-    return path.is_dir() and os.access(path, os.R_OK) and not any(path.with_name(name).exists() for name in slides)
-
-
-def _images_in(folder: Path, recursive: bool, leave_out: Path | None) -> list[Path]:
-    entries = {entry: _is_image(entry) for entry in _visible(folder)}
-    images = [entry for entry, is_image in entries.items() if is_image]
-    subfolders = [entry for entry, is_image in entries.items() if not is_image and _is_subfolder(entry)]
-    seen = {path.resolve() for path in (folder, leave_out) if path}
-    if recursive or not images:
-        images += (image for subfolder in subfolders for image in _walk(subfolder, seen))
-    elif skipped := [subfolder for subfolder in subfolders if any(_walk(subfolder, seen))]:
-        _log_once(logging.WARNING, f"{folder}: passing over the subfolders {_some(skipped)}; name them to include them")
-    if not images:
-        raise StainsegError(f"{folder}: the folder holds no images; name the folder that does")
-    if strays := [entry for entry, is_image in entries.items() if not is_image and not entry.is_dir()]:
-        _log_once(logging.INFO, f"{folder}: passing over what is no image: {_some(strays)}")
-    return images
-
-
-def _some(paths: list[Path]) -> str:
-    return ", ".join(path.name for path in paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")
 
 
 def _one_per_series(sources: list[Source]) -> list[Source]:

@@ -1,5 +1,6 @@
 """An input of any command, with all that its manifest and the command's options say about it."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -88,7 +89,8 @@ class Source:
     def from_item(cls, item: Mapping[str, Any]) -> "Source":
         """The reverse of `as_item`. Only `image` is required."""
         given = {name: item[name] for name in _ITEM_KEYS if item.get(name) not in (None, "")}
-        return cls(**given | {name: Path(given[name]) for name in ("image", "region", "listed_in") if name in given})
+        given.update({name: Path(given[name]) for name in ("image", "region", "listed_in") if name in given})
+        return cls(**given)
 
     def content_id(self) -> str:
         """A quick digest of the image's files, which depends on neither their folder nor their names."""
@@ -109,7 +111,7 @@ class Source:
         return "file" if self.default_mpp is None or recorded_size(slide) else "default"
 
     def with_options(
-        self, mpp: float | None = None, default_mpp: float | None = None, region: str | Path | None = None
+        self, mpp: float | None = None, default_mpp: float | None = None, region: str | os.PathLike | None = None
     ) -> "Source":
         """Fill in a command's options where the manifest's row says nothing."""
         mpp, default_mpp = (None if size is None else PixelSize.stated(size).x for size in (mpp, default_mpp))

@@ -1,5 +1,8 @@
 """`stainseg attention`: a network's attention, drawn over tiles."""
 
+import hashlib
+import io
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from stainseg_monai.networks.loading import load_network
 from stainseg_monai.transforms.layout import to_channels
 
 _MAX_MODEL_PIXELS = 2048**2
+_END_BYTES, _SEAL_BYTES = 12, 85  # the chunk that ends a PNG, and our text chunk before it
 
 
 def draw_attention(sources: Sequence[Source], output_dir: Path, model: str) -> Iterator[Path]:
@@ -27,7 +31,8 @@ def draw_attention(sources: Sequence[Source], output_dir: Path, model: str) -> I
     by_stem(source.image for source in sources)  # refuses two tiles whose pictures would share a name
     bundle = Bundle.find(model)
     network, model_mpp = load_network(bundle), bundle.spec.mpp
-    guard = Guard(files_of(sources), is_legacy=opens_with(b"\x89PNG"))  # 0.2.0's pictures have no mark but their names
+    # The pictures hold their own checksums, so that the folder holds nothing else. 0.2.0's have only their names.
+    guard = Guard(files_of(sources), is_legacy=opens_with(b"\x89PNG"), is_sealed=_is_sealed)
     for source in sources:
         rgb, pixel_size = _read_tile(source, model_mpp)
         grid = ModelGrid.over(pixel_size, model_mpp)
@@ -39,7 +44,7 @@ def draw_attention(sources: Sequence[Source], output_dir: Path, model: str) -> I
             levels = cv2.normalize(plane[: rgb.shape[0], : rgb.shape[1]], None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
             heat = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)[..., ::-1])
             with guard.replacing(file := output_dir / f"{file_stem(source.image)}_{name}.png") as scratch:
-                Image.fromarray(cv2.addWeighted(rgb, 0.5, heat, 0.5, 0)).save(scratch)
+                scratch.write_bytes(_sealed_png(cv2.addWeighted(rgb, 0.5, heat, 0.5, 0)))
             yield file
 
 
@@ -49,3 +54,20 @@ def _read_tile(source: Source, model_mpp: float) -> tuple[np.ndarray, PixelSize]
         if slide.bounds.area * pixel_size.area > _MAX_MODEL_PIXELS * model_mpp**2:
             raise StainsegError(f"{source.image}: heat maps are for tiles of up to about 1 mm²; crop it")
         return slide.read(slide.bounds), pixel_size
+
+
+def _seal(png: bytes) -> bytes:
+    """Add a text chunk with the checksum of the file without it."""
+    text = b"stainseg\0" + hashlib.sha256(png).hexdigest().encode()
+    chunk = len(text).to_bytes(4) + b"tEXt" + text + zlib.crc32(b"tEXt" + text).to_bytes(4)
+    return png[:-_END_BYTES] + chunk + png[-_END_BYTES:]
+
+
+def _sealed_png(rgb: np.ndarray) -> bytes:
+    Image.fromarray(rgb).save(png := io.BytesIO(), "PNG")
+    return _seal(png.getvalue())
+
+
+def _is_sealed(path: Path) -> bool:
+    png = path.read_bytes()
+    return png == _seal(png[: -_END_BYTES - _SEAL_BYTES] + png[-_END_BYTES:])

@@ -106,6 +106,16 @@ def test_the_smaller_commands_refuse_to_replace_a_users_file(command, name, imag
     assert contents(image.parent) == before
 
 
+def test_heat_maps_are_replaced_unless_they_were_edited(image, tmp_path):
+    command = ["attention", str(image), "--model", "student", "--default_mpp", "0.5", "--output", str(tmp_path / "out")]
+    assert main(command) == main([*command, "--mpp", "0.4"]) == 0
+    (picture,) = (tmp_path / "out").iterdir()
+    Image.open(picture).verify()
+    edited = edit_in_place(picture)
+    assert main(command) == 0
+    assert [file.read_bytes() for file in tmp_path.glob("out/*.kept.png")] == [edited]
+
+
 def write_as_first_format(image, output):
     """The files of a cohort of one, with the keys and openings that 0.2.0 gave them."""
     files = {"nuclei.csv": b"id,x_px\n1,5.000\n", "normalized.ome.tif": b"pixels", "report.html": b"<p>"}

@@ -61,7 +61,14 @@ def test_a_heading_that_looks_like_a_setting_is_not_passed_over_in_silence(tmp_p
 
 
 def test_subfolders_are_searched_or_named_but_results_and_a_slides_own_data_are_not(tmp_path, caplog):
-    for name in ("P1/a.png", "P2/deep/b.png", "P2/c.mrxs", "P2/c/Data0000.jpg", "out/a/normalized.ome.tif"):
+    for name in (
+        "P1/a.png",
+        "P2/deep/b.png",
+        "P2/c.mrxs",
+        "P2/c_label.jpg",
+        "P2/c/Data0000.jpg",
+        "out/a/normalized.ome.tif",
+    ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "out/a/summary.json").write_text('{"source_id": ""}')
