@@ -1,12 +1,16 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from stainseg_monai import Analyzer
+from stainseg_monai.analysis.detector import Detector
 from stainseg_monai.cli import main
+from stainseg_monai.workflows.evaluation import score_model
 from tests.io.test_label_formats import BOXES, TRUTH, TYPES
 
 CLASSES = "1=Tumor,2=lymphocyte,3=mitosis"
@@ -136,3 +140,33 @@ def test_a_patient_in_both_train_and_test_is_refused(study, capsys):
     labelled = manifest(study, "label", splits=["train", "test", "test", "test"])
     assert evaluate("--labelled", labelled, "--predictions", study / "good") == 1
     assert "the patient p is in both train and test" in capsys.readouterr().err
+
+
+class LeftOrRight(Detector):
+    """The shipped outlines, typed by the half of the field that they lie in."""
+
+    def __init__(self):
+        super().__init__()
+        untyped = [name for name in self.spec.channels if not name.startswith("type:")]
+        self.spec = replace(self.spec, channels=(*untyped, "type:epithelial", "type:immune"))
+
+    def decode(self, maps, placement):
+        nuclei = super().decode(maps, placement)
+        return nuclei.with_attributes(
+            type=(nuclei.centroids[0] > 100).astype(int), type_confidence=np.ones(len(nuclei))
+        )
+
+
+def test_a_models_types_are_matched_to_the_labels_classes(labelled, tmp_path):
+    study = shutil.copytree(labelled, tmp_path / "study")
+    (study / "types").mkdir()
+    for index in range(3):
+        Image.fromarray(np.uint8([[1] * 100 + [2] * 100] * 128)).save(study / f"types/field{index}.png")
+    analyzer = Analyzer(normalizer="none", detector=LeftOrRight())
+    right, swapped = (
+        score_model(analyzer, study, mpp=0.5, classes=classes).overall
+        for classes in ("1=Tumor,2=Lymphocyte", "1=immune,2=epithelial")
+    )
+    assert right["type_accuracy"] > 0.95
+    assert right["f1_immune"] > 0.7
+    assert swapped["type_accuracy"] == pytest.approx(1 - right["type_accuracy"])
