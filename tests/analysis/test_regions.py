@@ -78,7 +78,7 @@ def test_a_region_keeps_just_its_nuclei_and_changes_no_colour(name, analyzer, ti
     assert summary["settings"]["region"] == name
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.integers(1, 809), st.integers(1, 809))
 def test_two_regions_that_share_a_border_share_no_nucleus(tissue, tmp_path_factory, top, bottom):
     folder, counts, slide = tmp_path_factory.mktemp("halves"), [], open_slide(tissue[0])

@@ -94,7 +94,7 @@ def test_without_a_region_the_unmarked_part_of_an_image_is_not_background(rings,
     ("text", "cause"),
     [
         ("{", "cannot be read as annotations"),
-        ('{"type": "Point", "coordinates": [3, 4]}', "only points"),
+        ('{"type": "LineString", "coordinates": [[3, 4], [9, 9]]}', "only lines"),
         (json.dumps(geojson([[(0, 0), (800, 0), (800, 500), (0, 0)]])), "too large for nuclei"),
         (json.dumps(geojson([[(5000, 0), (5020, 0), (5020, 20), (5000, 0)]])), "outside its image"),
     ],
