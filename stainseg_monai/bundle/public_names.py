@@ -4,9 +4,8 @@ import importlib
 import re
 from functools import cache
 
-PUBLIC_MODULES = tuple(
-    f"stainseg_monai{part}" for part in ("", ".bundle", ".transforms", ".networks", ".metrics", ".training", ".mil")
-)
+_PUBLIC_PACKAGES = ("analysis.outputs", "bundle", "transforms", "networks", "metrics", "training", "mil")
+PUBLIC_MODULES = ("stainseg_monai", *(f"stainseg_monai.{package}" for package in _PUBLIC_PACKAGES))
 # Either `stainseg_monai.module.Name` or `from stainseg_monai.module import Name`.
 _NAME = re.compile(r"\b(?P<module>stainseg_monai(?:\.[a-z_]+)*)(?P<joint>\.| import )(?P<name>\w+)")
 _RENAMED = {"LoadTiled": "LoadImageRGBd"}
