@@ -7,7 +7,7 @@ thresholds: {}  # any of the decoder's, in place of those in metadata.json
 postprocessing:
   _target_: Compose
   transforms:
-    - _target_: stainseg_monai.transforms.model_grid.DecodeNucleid
+    - _target_: stainseg_monai.transforms.DecodeNucleid
       keys: pred
       thresholds: "${**@facts['thresholds'], **@thresholds}"
       channels: $@facts['channels']

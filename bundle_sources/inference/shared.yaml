@@ -32,7 +32,7 @@ preprocessing:
   _target_: Compose
   transforms:
     - {_target_: stainseg_monai.transforms.LoadImageRGBd, keys: image, mpp: "@mpp", default_mpp: "@default_mpp"}
-    - _target_: stainseg_monai.transforms.model_grid.ToModelGridd
+    - _target_: stainseg_monai.transforms.ToModelGridd
       keys: image
       model_mpp: $@facts['mpp']
       mpp: $@mpp or @default_mpp

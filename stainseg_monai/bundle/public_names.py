@@ -14,7 +14,7 @@ _RENAMED = {"LoadTiled": "LoadImageRGBd"}
 @cache
 def public_names() -> dict[str, list[str]]:
     """Each public module's names."""
-    return {module: list(getattr(importlib.import_module(module), "__all__", ())) for module in PUBLIC_MODULES}
+    return {module: list(importlib.import_module(module).__all__) for module in PUBLIC_MODULES}
 
 
 def internal_names(config: str) -> list[str]:

@@ -7,7 +7,6 @@ from stainseg_monai.transforms.loading import LoadImageRGBd
 from stainseg_monai.transforms.model_grid import DecodeNucleid, NucleiToClassesd, ToModelGridd
 from stainseg_monai.transforms.normalization import NormalizeStain, NormalizeStaind
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
-from stainseg_monai.transforms.tiles import LoadTiled  # noqa: F401
 
 __all__ = [
     "DecodeNucleid",

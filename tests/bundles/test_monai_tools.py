@@ -56,7 +56,7 @@ def test_the_bundle_passes_the_model_zoos_checks(root, tmp_path):
     assert re.fullmatch(r"\w+", metadata["name"])
     (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
     verify_metadata(files(root)["meta_file"], filepath=str(tmp_path / "schema.json"))
-    verify_net_in_out("network_def", device="cpu", n=3, **files(root))
+    verify_net_in_out("network_def", device="cpu", n=3, **files(root, "inference.json"))
     for kind, config in (("infer", "inference.yaml"), ("infer", "inference.json"), ("train", "train.json")):
         assert create_workflow(workflow_type=kind, **files(root, config)).check_properties() == []
 

@@ -1,10 +1,8 @@
-import hashlib
 import json
 import tarfile
 from pathlib import Path
 
 import pytest
-import torch
 
 from tests.bundles.conftest import as_before_monai_ran  # noqa: F401
 
@@ -25,13 +23,3 @@ def stored(archived, tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(content.replace(b"{FOLDER}", folder))
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-@pytest.fixture
-def interrupted(stored):
-    """The same, with the checkpoints' hashes of their inputs' paths made to fit this folder."""
-    for run, identity in json.loads((stored / "identities.json").read_bytes()).items():
-        file = stored / run / "training/checkpoint.pt"
-        saved = torch.load(file, weights_only=True)
-        torch.save({**saved, "identity": hashlib.sha256(identity.encode()).hexdigest()}, file)
-    return stored

@@ -10,6 +10,7 @@ import pytest
 import tifffile
 import torch
 from monai.bundle import run
+from safetensors.torch import save_file
 
 from stainseg_monai import Analyzer
 from stainseg_monai.bundle import Bundle, load_network
@@ -17,6 +18,7 @@ from stainseg_monai.bundle.upgrade import upgrade_bundle
 from stainseg_monai.cli import main
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.networks.resnet import ResNet18Features
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -83,32 +85,26 @@ def test_the_users_own_bundle_wins_over_a_shipped_model_of_its_name(stored, capl
     assert Analyzer().bundle.root == Bundle.shipped("fast").root
 
 
-@pytest.mark.parametrize("kind", ["fast", "teacher", "student", "hdgan", "mil", "3sgan"])
-def test_an_interrupted_training_resumes_when_its_command_is_repeated(interrupted, kind, caplog):
+@pytest.mark.parametrize("kind", ["student", "mil"])  # tests/training/test_run_folder.py has the other kinds
+def test_an_interrupted_training_resumes_when_its_command_is_repeated(stored, kind, caplog):
     if kind == "mil":
-        write_resnet()
-    step = checkpoint(f"my_{kind}")["iteration"]
+        torch.manual_seed(0)
+        save_file(ResNet18Features().resnet.state_dict(), "resnet.safetensors")
     with caplog.at_level(logging.INFO, "stainseg_monai"):
         assert main(json.loads(Path("commands.json").read_bytes())[kind].split()) == 0
-    assert f"Resuming from step {step}" in caplog.text
-    assert checkpoint(f"my_{kind}")["iteration"] > step
+    assert "Resuming from step 2" in caplog.text
+    assert checkpoint(f"my_{kind}")["iteration"] == 4
 
 
-def write_resnet():
-    from safetensors.torch import save_file
-
-    from stainseg_monai.networks.resnet import ResNet18Features
-
-    torch.manual_seed(0)
-    save_file(ResNet18Features().resnet.state_dict(), "resnet.safetensors")
-
-
-def test_an_upgraded_training_resumes_through_its_own_config(interrupted):
+def test_an_upgraded_training_resumes_through_its_own_config_and_keeps_the_users_edit(stored, capsys):
+    config = Path("my_teacher/configs/train.yaml")
+    config.write_text(config.read_text().replace("mpp: null", "mpp: 0.5", 1))
     upgrade_bundle("my_teacher")
-    configs = ["my_teacher/configs/train.yaml", "teacher.yaml"]
-    paths = {"dataset_dir": str(interrupted / "labelled"), "output_dir": "my_teacher", "bundle_root": "my_teacher"}
-    run(config_file=configs, mpp=0.5, **paths)
+    paths = {"dataset_dir": "labelled", "output_dir": "my_teacher", "bundle_root": "my_teacher"}
+    run(config_file=[str(config), "teacher.yaml"], **paths)
+    assert "Resuming from step 2" in capsys.readouterr().err
     assert checkpoint("my_teacher")["iteration"] == 4
+    assert "\nmpp: 0.5" in config.read_text()
     assert Analyzer("my_teacher").spec.restains
 
 
@@ -134,7 +130,7 @@ def test_pseudo_labels_can_be_trained_on(stored):
     )
     words = "train fast --labelled labelled --pseudo_labels pseudo --mpp 0.5 --output again --config short.yaml"
     assert main(words.split()) == 0
-    assert "2 of model-labelled patches" in Bundle("again").provenance["data"]
+    assert "2 model-labelled patches" in Bundle("again").provenance["data"]
 
 
 def test_styles_suggest_a_usable_reference_and_can_be_written_again(stored):

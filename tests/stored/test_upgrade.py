@@ -11,7 +11,7 @@ import yaml
 from monai.bundle import create_workflow, load, run
 
 from stainseg_monai import Analyzer, StainsegError
-from stainseg_monai.bundle import Bundle, load_network
+from stainseg_monai.bundle import Bundle
 from stainseg_monai.bundle.public_names import internal_names
 from stainseg_monai.bundle.upgrade import upgrade_bundle
 from stainseg_monai.cli import main
@@ -39,8 +39,8 @@ def config(path):
 @pytest.mark.parametrize("kind", ["fast", "teacher", "student", "hdgan", "mil", "3sgan"])
 def test_an_upgraded_bundle_names_only_public_names_and_loses_nothing(stored, kind):
     root, before = Path(f"my_{kind}"), contents(f"my_{kind}")
-    weights = load_network(Bundle(root)).state_dict()
-    assert main(["upgrade", str(root)]) == 0
+    weights = torch.load(root / "models/model.pt", weights_only=True)
+    assert upgrade_bundle(root)
     after = contents(root)
     for path, content in before.items():
         assert after[Path(*(part.replace("configs", "configs_format1") for part in path.parts))] == content
@@ -130,6 +130,13 @@ def test_an_upgrade_that_was_killed_between_the_two_renamings_is_finished(stored
     shutil.move("my_fast/configs", "my_fast/.configs-upgraded")
     upgrade_bundle("my_fast")
     assert contents("my_fast") == after
+
+
+def test_the_command_says_what_it_did(stored, capsys):
+    assert (main(["upgrade", "my_fast"]), main(["upgrade", "my_fast"])) == (0, 0)
+    first, second = capsys.readouterr().out.splitlines()
+    assert "configs_format1" in first
+    assert "already" in second
 
 
 def test_a_folder_that_is_no_bundle_is_refused(stored):

@@ -1,16 +1,13 @@
 """Write written_by_0_2_0.tar.xz: one tiny example of each thing that release 0.2.0 stores, made from synthetic tissue.
 
 Run it with a checkout of commit 7341d46 on PYTHONPATH. The archive holds the files as written, with two exceptions.
-The folder's path is replaced by a placeholder, which the tests fill in; as checkpoints hold a hash of such paths, the
-hashed texts are kept in identities.json. And the optimizers' states and the slide classifier's weights repeat
-their first few values, so that they compress well.
+The folder's path is replaced by a placeholder, which the tests fill in. And the optimizers' states and the slide
+classifier's weights repeat their first few values, so that they compress well.
 """
 
 import contextlib
-import hashlib
 import io
 import json
-import os
 import tarfile
 import tempfile
 from pathlib import Path
@@ -84,14 +81,9 @@ def write_inputs():
     save_file(ResNet18Features().resnet.state_dict(), "resnet.safetensors")
 
 
-def train_until_a_power_cut(identities):
+def train_until_a_power_cut():
     """Each run stops as its last epoch begins; 3SGAN's does so in its last stage."""
-    build, attach = Checkpoints.__init__, Checkpoints.attach
-
-    def recording(self, output_dir, identity):
-        build(self, output_dir, identity)
-        identities[os.path.relpath(output_dir)] = json.dumps(identity, sort_keys=True, default=str)
-        assert hashlib.sha256(identities[os.path.relpath(output_dir)].encode()).hexdigest() == self._identity
+    attach = Checkpoints.attach
 
     def power_cut():
         raise KeyboardInterrupt
@@ -101,7 +93,7 @@ def train_until_a_power_cut(identities):
         if self._output_dir.parent.name != "training":
             trainer.add_event_handler(Events.EPOCH_STARTED(once=trainer.state.max_epochs), power_cut)
 
-    Checkpoints.__init__, Checkpoints.attach = recording, interrupted
+    Checkpoints.attach = interrupted
     commands = {}
     for kind, options in TRAININGS.items():
         Path(f"{kind}.yaml").write_text(json.dumps(OVERLAYS[kind]))
@@ -143,9 +135,7 @@ def pack(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_inputs()
-        hashed = {}
-        train_until_a_power_cut(hashed)
-        Path("identities.json").write_text(json.dumps(hashed))
+        train_until_a_power_cut()
         Path("reference.json").write_bytes(Reference.open("other").to_json())
         tile = "run labelled/images/field0.jpg --mpp 0.5 --precision f32"
         for command in (

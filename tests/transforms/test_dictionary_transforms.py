@@ -70,9 +70,9 @@ def test_images_under_several_keys_are_covered_by_the_same_glass():
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_density_of_edges_does_not_depend_on_the_form(form):
-    expected = GradientDensityd()({"image": to_channels(RGB)})["image_density"]
+    expected = GradientDensityd()({"image": to_channels(RGB)})["image_density"].item()
     assert 0.01 < expected < 0.95
-    assert GradientDensityd()({"image": FORMS[form][0]})["image_density"] == pytest.approx(expected, abs=1e-3)
+    assert GradientDensityd()({"image": FORMS[form][0]})["image_density"].item() == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_gradients_of_unsigned_pixels_do_not_wrap_around():
