@@ -4,7 +4,6 @@ import logging
 import pickle
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -40,19 +39,10 @@ class Batch:
         analyzer: its options also give the pixel size, outputs, region and scheduler. A manifest's row wins over them.
         items: paths of images, folders and manifests; or sources; or the items of `list_items`.
         output_dir: the folder in which each input gets a folder of results.
-        changes: options to use in place of the analyzer's `mpp`, `default_mpp`, `outputs`, `region` and `scheduler`.
     """
 
-    def __init__(
-        self,
-        analyzer: Analyzer,
-        items: str | Path | Iterable[Input],
-        output_dir: str | Path,
-        *older: Any,
-        **changes: Any,
-    ) -> None:
-        changes |= dict(zip(("mpp", "outputs", "region", "scheduler"), older, strict=False))
-        options = replace(analyzer.options, **{name: value for name, value in changes.items() if value is not None})
+    def __init__(self, analyzer: Analyzer, items: str | Path | Iterable[Input], output_dir: str | Path) -> None:
+        options = analyzer.options
         self._analyzer, self._output_dir, self._options = analyzer, Path(output_dir), options
         self._outputs = parse_outputs(options.outputs)
         listed = _as_sources([items] if isinstance(items, str | Path) else list(items), self._output_dir)

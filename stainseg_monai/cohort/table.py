@@ -48,15 +48,15 @@ def region_table(rows: Sequence[Row]) -> bytes:
 
 
 def _figures(summary: Summary) -> Row:
-    tissue, quality = summary["tissue_mm2"], summary.get("quality", {})
+    quality, measures = summary.get("quality", {}), summary.get("measures", {})
     return {
-        **{name: summary.get(name) for name in ("nuclei", "tissue_mm2", "mpp", "mpp_source", "file_mpp")},
+        **{name: summary.get(name) for name in ("nuclei", "tissue_mm2", "mpp", "mpp_source")},
         **{name: summary["settings"].get(name) for name in ("model", "normalizer")},
         **{name: quality.get(name) for name in ("ink_mm2", "blur_mm2", "fold_mm2", "tissue_colour_lab")},
-        "nuclei_per_mm2": round(summary["nuclei"] / tissue) if tissue else None,
+        "nuclei_per_mm2": measures.get("nuclei_per_mm2"),
         "flags": list(summary.get("flags", [])),
         "types": summary.get("types", {}),
-        "measures": summary.get("measures", {}),
+        "measures": measures,
         "regions": summary.get("regions", []),
     }
 

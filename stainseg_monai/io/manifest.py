@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from stainseg_monai.core.errors import StainsegError
@@ -37,23 +37,7 @@ _SPLITS = {
 }
 _MISSING = {"na", "n/a", "#n/a", "nan"}  # as R, Excel and pandas write an empty cell
 
-
-class Entry(Source):
-    """Goes, with `read_rows`, once its callers take `Source`."""
-
-    @staticmethod
-    def of_cells(folder: Path, cells: dict) -> Source:
-        return cells["source"]
-
-
-def read_rows(path: Path, parse: Callable) -> list:
-    return [
-        parse(
-            {"source": source, "image": source.relative_path.as_posix()}
-            | {name: cell_of(source, name) or "" for name in ("label", "centre", "bag")}
-        )
-        for source in read_manifest(path)
-    ]
+Entry = Source
 
 
 def is_manifest(path: Path) -> bool:

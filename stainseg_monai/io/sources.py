@@ -52,10 +52,6 @@ class Source:
     mpp_is_shared: bool = field(default=False, compare=False)
 
     @property
-    def group(self) -> str | None:
-        return self.patient
-
-    @property
     def scene_name(self) -> str:
         return "" if self.scene is None else f"scene{self.scene + 1}"
 

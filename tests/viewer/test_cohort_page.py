@@ -29,6 +29,7 @@ def write_cohort(folder):
             "mpp_source": "file" if number else "stated",
             "settings": {"model": "fast", "normalizer": "guided"},
             "types": {"epithelial": nuclei // 2, "immune": nuclei // 5, "stromal": nuclei * 3 // 10},
+            "measures": {"nuclei_per_mm2": nuclei / 200},
             "flags": ["blur", "pen"] if name == "case2.svs" else [],
             "quality": {"tissue_colour_lab": [60, 25 + number, -10]},
         }
