@@ -183,12 +183,14 @@ def write_series(folder, rgb, mpp=0.25, tile=128, encoding="plain", series=None,
 
 
 def read_outlines(path):
-    """Every polygon, and the measurements by their meaning."""
+    """Every polygon, and the measurements by their meaning, in the order of the ids."""
     groups = hd.ann.annread(path).get_annotation_groups()
     rings = [ring for group in groups for ring in group.get_graphic_data("2D")]
     measured = [group.get_measurements() for group in groups]
     values = np.concatenate([columns for _, columns, _ in measured])
-    return rings, {name.meaning: column for name, column in zip(measured[0][0], values.T, strict=True)}
+    columns = {name.meaning: column for name, column in zip(measured[0][0], values.T, strict=True)}
+    order = np.argsort(columns["Nucleus id"])
+    return [rings[index] for index in order], {meaning: column[order] for meaning, column in columns.items()}
 
 
 def read_mask(path):

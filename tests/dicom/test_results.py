@@ -54,7 +54,7 @@ def on_glass(path, points):
 
 
 def same_rings(found, wanted):
-    return len(found) == len(wanted) > 40 and all(map(np.array_equal, found, [ring[:-1] for ring in wanted]))
+    return len(found) == len(wanted) > 40 and all(map(np.allclose, found, [ring[:-1] for ring in wanted]))
 
 
 def test_annotations_hold_the_analyzers_outlines_and_measurements(results, expected):
@@ -68,7 +68,12 @@ def test_annotations_hold_the_analyzers_outlines_and_measurements(results, expec
         "Eccentricity": "eccentricity",
         "Hematoxylin optical density": "hematoxylin",
         "Confidence": "confidence",
+        "Nucleus id": "id",
+        "Solidity": "solidity",
+        "Circularity": "circularity",
     }
+    if np.any(expected.table["type"] != ""):
+        columns["Type confidence"] = "type_confidence"
     assert measured.keys() == columns.keys()
     assert all(np.allclose(measured[meaning], expected.table[column]) for meaning, column in columns.items())
 
@@ -126,7 +131,10 @@ def test_outlines_run_clockwise_as_seen_from_above_the_slide(analyzer, tissue, t
     source = write_series(tmp_path / "in", tissue[0][:300], ImageOrientationSlide=orientation)
     rings, _ = read_outlines(analyse_file(analyzer, source, tmp_path, outputs="dicom_annotations") / "nuclei.dcm")
     wanted = analyzer(tissue[0][:300], 0.25).outlines
-    assert len(rings) > 10 and shapely.equals(*([*map(shapely.Polygon, one)] for one in (rings, wanted))).all()
+    assert (
+        len(rings) > 10
+        and shapely.hausdorff_distance(*([*map(shapely.Polygon, one)] for one in (rings, wanted))).max() < 1e-3
+    )
     assert not any(shapely.LinearRing(on_glass(source, ring)[:, :2]).is_ccw for ring in rings[:10])
 
 

@@ -139,6 +139,16 @@ def test_scan_bounds_are_recorded_and_qupath_gets_its_own_origin(analyzer, clean
     assert np.allclose([s.bounds for s in canvas], np.add([s.bounds for s in cropped], (320, 160) * 2))
 
 
+def test_qupath_gets_the_outlines_of_a_turned_picture_as_it_is_stored(analyzer, clean, tmp_path):
+    turned(6, "PNG")(path := tmp_path / "a.png", clean)
+    folder = analyse_file(analyzer, path, tmp_path, 0.5, "geojson")
+    upright, stored = (
+        np.array([shape.centroid.coords[0] for shape in read_annotations(folder / name).geometries])
+        for name in ("nuclei.geojson", "nuclei.qupath.geojson")
+    )
+    assert len(upright) > 10 and np.allclose(stored, np.column_stack([upright[:, 1], 230 - upright[:, 0]]))
+
+
 def fluorescence(rgb):
     glow = 255 - rgb[..., 0]
     return np.dstack([glow // 9, glow // 5, np.where(glow > 90, glow, glow // 4)])

@@ -37,9 +37,12 @@ def concept(code: Code) -> list[Dataset]:
     return [hd.sr.CodedConcept.from_code(code)]
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """Reduce text to ASCII, without the characters that separate DICOM values or our parameters."""
     return re.sub(r"[^ -~]|[\\,=]", "_", text)[:64]
+
+
+_plain = plain_text
 
 
 class SourceSlide(Protocol):
@@ -60,9 +63,9 @@ class Derivation:
         orientation = self.source.get("ImageOrientationSlide")
         self._orientation = np.array(orientation if np.size(orientation) == 6 else _UPRIGHT, float).reshape(2, 3)
         self.thickness_mm = float(pixel_measures(self.source).get("SliceThickness") or _NOMINAL_THICKNESS_MM)
-        parameters = {"format": str(DICOM_FORMAT), **{key: _plain(value) for key, value in settings.items()}}
+        parameters = {"format": str(DICOM_FORMAT), **{key: plain_text(value) for key, value in settings.items()}}
         self.algorithm = hd.AlgorithmIdentificationSequence(
-            _plain(f"stainseg {model}"), codes.DCM.ArtificialIntelligence, __version__, MANUFACTURER, parameters
+            plain_text(f"stainseg {model}"), codes.DCM.ArtificialIntelligence, __version__, MANUFACTURER, parameters
         )
 
     @property

@@ -5,10 +5,9 @@ import threading
 import numpy as np
 
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.dicom.series import Instance, Series, UnsuitableSeries, first_item
+from stainseg_monai.io.dicom.series import Instance, Series, first_item
 from stainseg_monai.io.slides.dicom_level import LevelFiles, Plane
 from stainseg_monai.io.slides.levels import sharpest
-from stainseg_monai.io.slides.scenes import COARSEST_SCAN_MPP
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.io.slides.stacks import focus_facts
 
@@ -38,15 +37,6 @@ class DicomSlide(Slide):
         profile = first_item(self.header, "OpticalPathSequence").get("ICCProfile")
         super().__init__(name, base.bounds.width, base.bounds.height, size, profile)
         self.facts = {**focus_facts(planes.index(base), len(planes))}
-
-    def pixel_size(self, mpp: float | PixelSize | None = None) -> PixelSize:
-        size = super().pixel_size(mpp)
-        if size.mean > COARSEST_SCAN_MPP:
-            raise UnsuitableSeries(
-                f"{self.name}: too coarse for nuclei at {size.mean:.3g} µm/px; the file of the series' finest level "
-                "may be missing, so copy the whole series again"
-            )
-        return size
 
     def close(self) -> None:
         for files in self._opened.values():

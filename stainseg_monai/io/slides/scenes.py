@@ -13,7 +13,7 @@ _PHOTO = r"(label|macro|overview|preview|thumb|thumbnail|barcode)[\W_]*(image|im
 _ONLY_PHOTO_WORDS = re.compile(rf"(.* - |.*\[|slide[\W_]*)?({_PHOTO}|map)", re.IGNORECASE)
 _ENDS_AS_PHOTO = re.compile(rf"(?:(?P<slide>.*)[\W_])?{_PHOTO}", re.IGNORECASE)
 _NAMED_AS_SCENE = re.compile(r"scene|region|\d+x(?!\d)", re.IGNORECASE)
-COARSEST_SCAN_MPP = 1.5  # objectives of 10× and up; photos and overview scans are coarser
+_COARSEST_SCAN_MPP = 1.5  # objectives of 10× and up; photos and overview scans are coarser
 
 
 def is_photo_title(title: str) -> bool:
@@ -59,7 +59,7 @@ def _area(stack: Stack) -> int:
 
 
 def _is_fine(stack: Stack) -> bool:
-    return bool(stack.pixel_size and stack.pixel_size.mean <= COARSEST_SCAN_MPP)
+    return bool(stack.pixel_size and stack.pixel_size.mean <= _COARSEST_SCAN_MPP)
 
 
 def _without_reduced_copies(stacks: list[Stack]) -> list[Stack]:
