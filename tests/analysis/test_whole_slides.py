@@ -7,6 +7,7 @@ import tifffile
 
 from stainseg_monai import Analyzer
 from stainseg_monai.analysis.outputs.writing import analyse_file, open_sinks
+from stainseg_monai.analysis.results import RowCompleter
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.stain.density import from_density
@@ -41,9 +42,12 @@ def test_a_fit_with_one_stain_falls_back_and_says_so(tmp_path):
 def test_ids_past_sixteen_bits_reach_every_file(analyzer, tissue, tmp_path):
     analysis = analyzer.prepare(open_slide(tissue[0]), PixelSize(0.25, 0.25))
     (tile,), first = analysis.results(), 70_000
+    completer = RowCompleter()
+    (rows,) = *completer.add(tile, first), *completer.finish()
     with open_sinks(analysis, tmp_path / "out", ["labels", "nifti", "table"]) as (_, sinks):
         for sink in sinks:
             sink.add(tile, first)
+            sink.add_rows(rows)
             sink.finish({})
     last = first + len(tile.nuclei) - 1
     assert tifffile.imread(tmp_path / "out/labels.ome.tif").max() == last

@@ -155,10 +155,10 @@ def test_a_large_slide_is_jpeg_with_its_lossy_history(analyzer, tissue, tmp_path
 
 
 def test_a_full_group_of_annotations_is_followed_by_another(small_tiles, source, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(annotations, "MAX_GROUP_VERTICES", 1500)
+    monkeypatch.setattr(annotations, "MAX_GROUP_VERTICES", 100)
     path = analyse_file(small_tiles, source, tmp_path, outputs="dicom_annotations") / "nuclei.dcm"
     rings, measured = read_outlines(path)
-    assert len(pydicom.dcmread(path).AnnotationGroupSequence) > 1
+    assert len(pydicom.dcmread(path).AnnotationGroupSequence) > 3  # more than there are types
     assert same_rings(rings, expected.outlines) and np.allclose(measured["Area"], expected.table["area_um2"])
 
 
