@@ -164,11 +164,13 @@ class QuPath:
 
 
 @contextmanager
-def running_server(studies: Path, log: Path, *options: str, **popen: Any) -> Iterator[tuple[QuPath, subprocess.Popen]]:
+def running_server(
+    studies: Path, log: Path, *options: str, python: str | Path = sys.executable, **popen: Any
+) -> Iterator[tuple[QuPath, subprocess.Popen]]:
     """`stainseg label` on a free port of the loopback address."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "stainseg_monai", "label", f"--studies={studies}", f"--port={port}", *options]
+    command = [python, "-m", "stainseg_monai", "label", f"--studies={studies}", f"--port={port}", *options]
     with log.open("ab") as output, subprocess.Popen(command, stdout=output, stderr=output, **popen) as process:
         try:
             _wait_for(QuPath(port), process, log)

@@ -7,8 +7,9 @@ import webbrowser
 from importlib.util import find_spec
 from pathlib import Path
 
-from stainseg_monai.commands.options import number, optional_path
+from stainseg_monai.commands.options import number, optional_path, with_options
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.options import APP_OPTIONS, Options
 
 
 def view(*output: str, port: str | None = None, slides: str | None = None) -> None:
@@ -32,6 +33,7 @@ def view(*output: str, port: str | None = None, slides: str | None = None) -> No
         server.serve_forever()
 
 
+@with_options({name: option for name, option in APP_OPTIONS.items() if name != "model"})
 def label(
     *,
     studies: str,
@@ -40,10 +42,9 @@ def label(
     mpp: str | None = None,
     models: str | None = None,
     workspace: str | None = None,
-    normalizer: str | None = None,
-    reference: str | None = None,
+    options: Options,
 ) -> None:
-    """Serve MONAI Label, so that nuclei can be corrected in QuPath and the model learns from that.
+    """Serve MONAI Label, so that nuclei can be corrected in the browser and the model learns from that.
 
     Args:
         studies: the folder of slides and tiles. They are only read.
@@ -52,8 +53,6 @@ def label(
         mpp: µm per pixel, for uploads and files that record none.
         models: folders of bundles that you trained, with commas between them.
         workspace: the folder for labels and trained models; by default stainseg/ among the studies.
-        normalizer: for the restained view, as in `stainseg run`.
-        reference: for the restained view, as in `stainseg run`.
     """
     port_number, pixel_size = number(int, "port", port) or 0, number(float, "mpp", mpp)
     if find_spec("monailabel") is None:
@@ -61,5 +60,4 @@ def label(
     from stainseg_monai.apps.label.server import serve
 
     folders = [folder for folder in (models or "").split(",") if folder]
-    stain = {"normalizer": normalizer, "reference": reference}
-    serve(studies, host, port_number, folder=workspace, mpp=pixel_size, models=folders, **stain)
+    serve(studies, host, port_number, folder=workspace, mpp=pixel_size, models=folders, **options.changed)

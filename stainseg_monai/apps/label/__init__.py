@@ -1,1 +1,1 @@
-"""The MONAI Label app. Only `server`, `main`, `tasks` and `datastore` need MONAI Label itself."""
+"""The MONAI Label app. Only `server`, `main`, `routes`, `page` and `tasks` need MONAI Label itself."""

@@ -6,11 +6,13 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stainseg_monai.apps.viewer.origins import foreign_origin
+
 MAX_REQUEST_BYTES = 1_000_000_000
-_LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
-# The others replace weights unchecked, fetch from the internet, or serve radiology.
+# MONAI Label's other routes replace weights unchecked, fetch from the internet, or serve radiology.
 _SERVED = re.compile(
-    r"GET /(info/?|openapi\.json|datastore/?|datastore/(image|label)/info)"
+    r"GET /(|static/.+|viewer/(slide|tile))"
+    r"|GET /(info/?|openapi\.json|datastore/?|datastore/(image|label)/info)"
     r"|(GET|HEAD|PUT|DELETE) /datastore/(image|label)|PUT /datastore/"
     r"|POST /(infer|activelearning|train)/.+|(GET|DELETE) /train/?|(GET|POST) /auth/.*"
 )
@@ -32,14 +34,13 @@ class Guard:
         await self._app(scope, receive, send)
 
     def _refusal(self, route: str, headers: Headers) -> tuple[int, str] | None:
-        if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
-            return 403, "this server does not answer web pages; use QuPath or another client"
-        # A page whose own name was made to resolve to this machine sends that name.
-        host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]").lower()
-        if self._loopback and host not in {*_LOOPBACK_NAMES, self._loopback}:
-            return 403, "this server answers only as localhost; use that name, and have any proxy send it as Host"
+        if reason := foreign_origin(route, headers.get, self._loopback):
+            return 403, reason
         if not _SERVED.fullmatch(route):
-            return 404, "this is a MONAI Label server for QuPath, and it has no such route; see /info/"
+            return (
+                404,
+                "this MONAI Label server has no such route; its page is at /, and its models are listed at /info/",
+            )
         if int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             return 413, f"past the limit of {MAX_REQUEST_BYTES // 10**6} MB a request; put slides in the studies folder"
         return None

@@ -1,10 +1,9 @@
 """Faults that have an HTTP status of their own."""
 
+from stainseg_monai.apps.viewer.replies import NotFound
 from stainseg_monai.core.errors import StainsegError
 
-
-class NotFound(StainsegError):
-    """The request names something that the server does not have."""
+__all__ = ["Conflict", "NotFound"]
 
 
 class Conflict(StainsegError):

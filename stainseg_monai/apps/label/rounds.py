@@ -27,7 +27,7 @@ class Rounds:
 
     def __init__(self, name: str, base: Bundle, folder: Path) -> None:
         self.name, self.base, self.folder = name, base, folder
-        self._file = folder / "rounds.json"
+        self._file, self._progress = folder / "rounds.json", folder / "progress.json"
 
     def read(self) -> dict[str, Any]:
         if not self._file.exists():
@@ -35,6 +35,8 @@ class Rounds:
         history = json.loads(self._file.read_bytes())
         if history["format"] > ROUNDS_FORMAT:
             raise StainsegError(f"{self._file}: written by a newer stainseg; upgrade to use it")
+        for entry in history["rounds"]:
+            entry.setdefault("verdict", _verdict_of_release_0_2_0(entry))
         return history
 
     def served(self) -> Bundle:
@@ -59,6 +61,19 @@ class Rounds:
 
     def next_name(self) -> str:
         return self._folder_name(len(self.read()["rounds"]) + 1)
+
+    def note_progress(self, step: int, steps: int) -> None:
+        """Through a file, since a round trains in a process of its own."""
+        write_bytes(self._progress, json.dumps({"step": step, "steps": steps}).encode())
+
+    def progress(self) -> dict[str, int] | None:
+        try:
+            return json.loads(self._progress.read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def forget_progress(self) -> None:
+        self._progress.unlink(missing_ok=True)
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -93,8 +108,7 @@ class Rounds:
         history = self.read()
         text = f"Serving round {history['served']}."
         for last in history["rounds"][-1:]:
-            verdict = "accepted" if last["accepted"] else "rejected"
-            text += f" Round {last['round']} {verdict}: AJI {last['aji_before']:.3f} to {last['aji_after']:.3f}."
+            text += f" Round {last['round']} {'accepted' if last['accepted'] else 'rejected'}: {last['verdict']}"
         return text
 
     def _folder_name(self, number: int) -> str:
@@ -105,3 +119,7 @@ class Rounds:
 
     def _write(self, history: dict[str, Any]) -> None:
         write_bytes(self._file, json.dumps(history, indent=2).encode())
+
+
+def _verdict_of_release_0_2_0(entry: dict[str, Any]) -> str:
+    return f"On the held-back nuclei, AJI went from {entry['aji_before']:.3f} to {entry['aji_after']:.3f}."

@@ -15,6 +15,7 @@ from monailabel.endpoints.user.auth import RBAC
 from monailabel.interfaces.utils.app import app_instance
 from pydantic import ValidationError
 
+from stainseg_monai.apps.label import page
 from stainseg_monai.apps.label.held_back import check_enough
 from stainseg_monai.apps.label.parameters import TrainParameters
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
@@ -39,12 +40,14 @@ async def train_or_restore(
         rounds.restore(asked.restore)
         return rounds.read()
     check_enough(workspace.corrections.regions())
+    rounds.forget_progress()
     return run_model(model, asked.model_dump(), run_sync, enqueue)
 
 
 def extend(app: FastAPI) -> None:
     stock = APIRouter(routes=app.router.routes.copy())
     app.router.routes.clear()
+    app.include_router(page.router)
     app.include_router(router)
     app.include_router(stock, dependencies=[Depends(_check_form)])
     for fault in (StainsegError, ValidationError, json.JSONDecodeError):

@@ -24,9 +24,11 @@ from stainseg_monai.apps.label.regions import RegionAnalysis, prepared, requeste
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.studies import Study, known_as
 from stainseg_monai.apps.label.workspace import Workspace
+from stainseg_monai.nuclei.types import UNTYPED, UNTYPED_COLOUR, type_colours
 
 _UPLOAD = "the uploaded image"
-_ACTIVITY = {"SUBMITTED": "Training. ", "RUNNING": "Training. ", "ERROR": "Training failed: see the server's log. "}
+_ACTIVITY = {"SUBMITTED": "training", "RUNNING": "training", "ERROR": "failed"}
+_ACTIVITY_TEXT = {"training": "Training. ", "failed": "Training failed: see the server's log. ", "idle": ""}
 
 
 class FindNuclei(InferTask):
@@ -37,8 +39,10 @@ class FindNuclei(InferTask):
         super().__init__(InferType.SEGMENTATION, None, 2, description)
 
     def info(self) -> dict[str, Any]:
-        classes = self._workspace.model(self._name).classes()
-        return {**super().info(), "labels": {name: n for n, name in enumerate(classes, start=1)}, "pathology": True}
+        rounds = self._workspace.model(self._name)
+        labels = {name: number for number, name in enumerate(rounds.classes(), start=1)}
+        colours = type_colours(rounds.served().spec.types) | {UNTYPED: UNTYPED_COLOUR}
+        return {**super().info(), "labels": labels, "colours": colours, "pathology": True}
 
     def is_valid(self) -> bool:
         return True
@@ -113,7 +117,7 @@ class FineTune(TrainTask):
     def config(self) -> dict[str, Any]:
         """QuPath shows these in its dialog, a list as a choice, and sends back what was changed."""
         return {
-            "status": self._activity() + self._rounds.summary(),
+            "status": _ACTIVITY_TEXT[self._activity()] + self._rounds.summary(),
             "max_epochs": tuning.EPOCHS,
             "learning_rate": tuning.LEARNING_RATE,
             "restore": [NO_RESTORE, *map(str, self._rounds.kept())],
@@ -121,10 +125,12 @@ class FineTune(TrainTask):
 
     def _activity(self) -> str:
         own = [task for task in background_tasks("train") if task["request"]["model"] == self._rounds.name]
-        return _ACTIVITY.get(own[-1]["status"], "") if own else ""
+        return _ACTIVITY.get(own[-1]["status"], "idle") if own else "idle"
 
     def stats(self) -> dict[str, Any]:
-        return self._rounds.read()
+        """The rounds so far, and how far the one in training has come."""
+        progress = self._rounds.progress() if (activity := self._activity()) == "training" else None
+        return {**self._rounds.read(), "activity": activity, "progress": progress}
 
     def __call__(self, request: dict[str, Any], datastore: object) -> dict[str, Any]:
         asked = TrainParameters.model_validate(request)

@@ -1,21 +1,26 @@
 """One round: fine-tune the served model on the corrections, and serve the result if it is no worse."""
 
+import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
+from ignite.engine import Engine, Events
 
 from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.apps.label.corrections import Region
+from stainseg_monai.apps.label.gate import judge_round
 from stainseg_monai.apps.label.held_back import check_enough, divide
 from stainseg_monai.apps.label.rounds import Rounds
 from stainseg_monai.core.bundle import Bundle
-from stainseg_monai.io.tables import write_table
+from stainseg_monai.io.annotations.classes import matching_type
+from stainseg_monai.io.tables import table_bytes
 from stainseg_monai.training.launch import train_bundle
 from stainseg_monai.workflows.evaluation import score_model
 
@@ -41,49 +46,70 @@ def train_round(
         shutil.rmtree(scratch, ignore_errors=True)  # left by a round that was killed
         scratch.mkdir()
         try:
-            manifest, nuclei = _write_manifest(regions, scratch)
+            manifest, nuclei = _write_manifest(regions, served.spec.types, scratch)
             candidate = scratch / rounds.next_name()
             settings = {"steps_per_epoch": epochs * STEPS_PER_EPOCH, "learning_rate": learning_rate}
             settings["seed"] = len(rounds.read()["rounds"])  # or a rejected round would only repeat itself
-            _train(served, manifest, candidate, **settings, **({} if pretrained else {"init": None}))
-            before, after = (_aji(model, manifest, nuclei["validation"]) for model in (served, Bundle(candidate)))
+            _train(served, manifest, candidate, rounds.note_progress, init=served if pretrained else None, **settings)
+            # By the analysis that clients get, which may run in integers.
+            scores = (
+                score_model(Analyzer(model, "none"), manifest, "validation") for model in (served, Bundle(candidate))
+            )
             outcome = {
-                "accepted": after >= before,
-                "aji_before": before,
-                "aji_after": after,
+                **judge_round(*scores),
                 "regions": len(regions),
-                "nuclei_learnt": sum(nuclei["train"]),
-                "nuclei_held_back": sum(nuclei["validation"]),
+                "nuclei_learnt": nuclei["train"],
+                "nuclei_held_back": nuclei["validation"],
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             }
+            outcome["verdict"] += _unlearnt_classes(regions, served.spec.types)
             entry = rounds.record(candidate, outcome)
         finally:
             shutil.rmtree(scratch)
+            rounds.forget_progress()
     logger.info("%s: %s", rounds.name, rounds.summary())
     return entry
 
 
-def _write_manifest(regions: Sequence[Region], folder: Path) -> tuple[Path, dict[str, list[int]]]:
-    """Also returns, for each split, the number of nuclei in each of its rows."""
-    rows: list[list] = []
-    nuclei: dict[str, list[int]] = {"train": [], "validation": []}
+def _write_manifest(regions: Sequence[Region], types: Sequence[str], folder: Path) -> tuple[Path, dict[str, int]]:
+    """Also returns the number of nuclei in each split. The type maps number the model's `types` from 1."""
+    rows, nuclei = [], {"train": 0, "validation": 0}
     for index, part in enumerate(divide(regions)):
-        shutil.copyfile(part.region.image, folder / f"{index}.png")
-        tifffile.imwrite(folder / f"{index}.tif", part.labels, compression="zlib")
-        rows.append([f"{index}.png", f"{index}.tif", part.split, repr(part.region.mpp)])
-        nuclei[part.split].append(part.nuclei)
-    write_table(folder / "corrections.csv", ["image", "label", "split", "mpp"], rows)
+        region = part.region
+        image, label, type_map = f"{index}.png", f"{index}.tif", f"{index}_types.tif" if types and region.types else ""
+        shutil.copyfile(region.image, folder / image)
+        tifffile.imwrite(folder / label, part.labels, compression="zlib")
+        if type_map:
+            numbers = {name: number for number, name in enumerate(types, start=1)}
+            lookup = np.array([0, *(numbers.get(matching_type(name, types), 0) for name in region.classes)], np.uint8)
+            tifffile.imwrite(folder / type_map, lookup[tifffile.imread(region.types)], compression="zlib")
+        rows.append([image, label, type_map, part.split, repr(region.mpp), region.slide])
+        nuclei[part.split] += part.nuclei
+    (folder / "classes.json").write_text(json.dumps(dict(enumerate(types, start=1))))
+    (folder / "corrections.csv").write_bytes(table_bytes(["image", "label", "types", "split", "mpp", "patient"], rows))
     return folder / "corrections.csv", nuclei
 
 
-def _train(served: Bundle, manifest: Path, output: Path, **settings: Any) -> None:
-    """As one epoch: the held-back labels then judge a single candidate, and do not pick the luckiest of many."""
-    given = {"dataset_dir": manifest, "output_dir": output, "epochs": 1, "init": served, **_AUGMENTATION, **settings}
-    train_bundle(str(served.root.resolve()), keep_last=True, model_name=output.name, **given)
+def _unlearnt_classes(regions: Sequence[Region], types: Sequence[str]) -> str:
+    names = sorted({name for region in regions for name in region.classes if matching_type(name, types) not in types})
+    return f" The model has no type for {', '.join(names)}, so only those outlines were learnt." if names else ""
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """A training handler that reports the step that is done, and the number of steps."""
+
+    report: Callable[[int, int], None]
+
+    def attach(self, trainer: Engine) -> None:
+        event = Events.ITERATION_COMPLETED(every=5)
+        trainer.add_event_handler(event, lambda: self.report(trainer.state.iteration, trainer.state.epoch_length))
+
+
+def _train(served: Bundle, manifest: Path, output: Path, report: Callable[[int, int], None], **settings: Any) -> None:
+    """The last weights are kept, so the held-back labels judge a single candidate, and do not pick the luckiest."""
+    fixed = {"epochs": 1, "keep_last": True, "types": list(served.spec.types), "reference": served.reference_file}
+    handlers = {"progress": _Progress(report), "train::trainer::train_handlers": "$[*@train::handlers, @progress]"}
+    given = {"dataset_dir": manifest, "output_dir": output, "architecture": served.architecture}
+    train_bundle("stainseg_fast", **given, **fixed, **handlers, **_AUGMENTATION, **settings)
     shutil.rmtree(output / "training")
-
-
-def _aji(model: Bundle, manifest: Path, nuclei: list[int]) -> float:
-    """By the analysis that clients get. Each region weighs by its nuclei, and one that has none counts too."""
-    scores = score_model(Analyzer(model, "none"), manifest, "validation")
-    return float(np.average([row["aji"] for _, row in scores.rows], weights=np.add(nuclei, 1)))

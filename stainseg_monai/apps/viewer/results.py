@@ -17,6 +17,7 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.nuclei.types import type_colours
 from stainseg_monai.stain.flags import FLAGS
 
 _OPEN_RESULTS = 2
@@ -68,8 +69,6 @@ class OpenResult:
         summary, area = self._summary, self._summary["scanned_area"]
         flags = [FLAGS.get(flag, flag) for flag in summary.get("flags", [])]
         types = summary.get("types", {})
-        # In format 1, the tissue mask does not show what was left out.
-        is_mapped = summary["format"] > 1 and bool(self.optional("tissue.png"))
         return {
             **{key: summary[key] for key in ("width", "height", "nuclei", "tissue_mm2")},
             "mpp": summary["mpp_xy"][0],  # the scale bar is horizontal
@@ -80,7 +79,7 @@ class OpenResult:
             "measurements": self.nuclei.measurements,
             "ramp": RAMP,
             "has_regions": bool(self.optional("regions.geojson")),
-            "left_out": {"kinds": left_out_areas(summary), "is_mapped": is_mapped},
+            "left_out": {"kinds": left_out_areas(summary), "is_mapped": bool(self.optional("left_out.png"))},
             "flags": [*flags, *summary["notes"]],
             "notices": self._notices,
         }
@@ -136,7 +135,3 @@ def _caption(result: ListedResult) -> str:
 def _printable(name: str) -> str:
     """A file's name need not be UTF-8, but JSON must."""
     return name.encode(errors="backslashreplace").decode()
-
-
-def type_colours(names: list[str]) -> dict[str, str]:
-    return dict(zip(names, ["#ff3b30", "#ffe100", "#00e5ff"], strict=False))

@@ -38,7 +38,7 @@ def answer(results: Results, path: str, query: Query) -> Reply:
         case "regions":
             return json_reply(read_regions(result.file("regions.geojson"), result.optional("regions.csv")))
         case "left_out":
-            return left_out_picture(result.file("tissue.png"))
+            return left_out_picture(result.file("left_out.png"))
     raise NotFound(f"{path}: no such page; the viewer is at /")
 
 

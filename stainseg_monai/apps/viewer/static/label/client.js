@@ -19,7 +19,7 @@ export async function nextRegion(strategy, model, side) {
   return { slide: id, box: [x, y, x + width, y + height] };
 }
 
-/** The model's `outlines` in a box, with their `types` if it gives any. */
+/** The model's `outlines` in a box, with each one's `type` if it gives any. */
 export function infer(model, image, [left, top, right, bottom]) {
   const region = { location: [left, top], size: [right - left, bottom - top] };
   return post(`infer/wsi/${encodeURIComponent(model)}`, { image, output: "json" }, region);

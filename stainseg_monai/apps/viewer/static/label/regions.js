@@ -88,7 +88,7 @@ export class Regions {
   async #outline() {
     const asked = this.#draft.state;
     byId("draft-state").textContent = "The model is outlining the nuclei…";
-    const { outlines, types } = await client
+    const { outlines, type: types } = await client
       .infer(this.#model, this.#slide.name, asked.box)
       .finally(() => this.#showState());
     if (this.#draft.state !== asked) return; // the user has gone on meanwhile
