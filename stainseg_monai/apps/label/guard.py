@@ -39,7 +39,7 @@ class Guard:
         if not _SERVED.fullmatch(route):
             return (
                 404,
-                "this MONAI Label server has no such route; its page is at /, and its models are listed at /info/",
+                "this MONAI Label server has no such route; its page is at /, and its models are at /info/",
             )
         if int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             return 413, f"past the limit of {MAX_REQUEST_BYTES // 10**6} MB a request; put slides in the studies folder"

@@ -110,6 +110,8 @@ def _train(served: Bundle, manifest: Path, output: Path, report: Callable[[int, 
     """The last weights are kept, so the held-back labels judge a single candidate, and do not pick the luckiest."""
     fixed = {"epochs": 1, "keep_last": True, "types": list(served.spec.types), "reference": served.reference_file}
     handlers = {"progress": _Progress(report), "train::trainer::train_handlers": "$[*@train::handlers, @progress]"}
-    given = {"dataset_dir": manifest, "output_dir": output, "architecture": served.architecture}
-    train_bundle("stainseg_fast", **given, **fixed, **handlers, **_AUGMENTATION, **settings)
+    given = {"dataset_dir": manifest, "output_dir": output, "model_name": output.name}
+    train_bundle(
+        "stainseg_fast", architecture=served.architecture, **given, **fixed, **handlers, **_AUGMENTATION, **settings
+    )
     shutil.rmtree(output / "training")
