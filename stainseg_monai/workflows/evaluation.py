@@ -17,7 +17,8 @@ from stainseg_monai.io.annotations.classes import read_class_names
 from stainseg_monai.io.annotations.fields import FieldLabels, read_field_labels
 from stainseg_monai.io.annotations.pairing import bare_name, label_files, listed_in_coco
 from stainseg_monai.io.annotations.reading import holds_shapes, read_annotations
-from stainseg_monai.io.listing import file_stem, files_in, list_labelled
+from stainseg_monai.io.folders import files_in
+from stainseg_monai.io.listing import file_stem, list_labelled
 from stainseg_monai.io.manifest import normalize_split
 from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, read_image
 from stainseg_monai.io.slides.slide import MAX_UNTILED_PIXELS, Slide, check_untiled_size
