@@ -18,11 +18,11 @@ from stainseg_monai.core.process import tune_process
 REPEATS = 11
 
 
-def seconds(analyzer: Analyzer, slide: str, outputs: str | None) -> tuple[float, float]:
+def seconds(analyzer: Analyzer, slide: str) -> tuple[float, float]:
     """CPU time and wall-clock time."""
     with tempfile.TemporaryDirectory() as output:
         cpu, wall = time.process_time(), time.perf_counter()
-        Batch(analyzer, [slide], output, outputs=outputs).run()
+        Batch(analyzer, [slide], output).run()
         return time.process_time() - cpu, time.perf_counter() - wall
 
 
@@ -30,10 +30,10 @@ def main(slide: str, outputs: str | None = None) -> None:
     tune_process()
     root = Bundle.shipped("fast").root
     workflow = create_workflow(
-        config_file=root / "configs/inference.yaml", bundle_root=str(root), workflow_type="infer"
+        config_file=root / "configs/inference.yaml", bundle_root=str(root), workflow_type="infer", outputs=outputs
     )
-    analyzers = Analyzer(), workflow.evaluator.analyzer
-    pairs = [[seconds(analyzer, slide, outputs) for analyzer in analyzers] for _ in range(REPEATS + 1)][1:]
+    analyzers = Analyzer(outputs=outputs), workflow.evaluator.analyzer
+    pairs = [[seconds(analyzer, slide) for analyzer in analyzers] for _ in range(REPEATS + 1)][1:]
     for index, clock in enumerate(("CPU time", "wall-clock time")):
         ratios = sorted(bundle[index] / command[index] for command, bundle in pairs)
         print(f"{clock}, bundle over command: {statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})")

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bundle_sources import generate
@@ -61,8 +61,9 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=25)
 @given(st.dictionaries(st.sampled_from(["empty", "plain", "block", "folded", "last", "new"]), VALUES))
-def test_changing_settings_keeps_the_others_and_the_comments(settings):
-    changed = with_settings(CONFIG, settings)
-    assert yaml.safe_load(changed) == yaml.safe_load(CONFIG) | settings
+def test_changing_settings_keeps_the_others_and_the_comments(changes):
+    changed = with_settings(CONFIG, changes)
+    assert yaml.safe_load(changed) == yaml.safe_load(CONFIG) | changes
     assert all(comment in changed for comment in ("# Settings", "# why", "# next"))

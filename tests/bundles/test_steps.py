@@ -12,12 +12,12 @@ from monai.transforms import Compose, EnsureChannelFirstd, LoadImaged
 from PIL import Image
 
 from stainseg_monai import Analyzer
+from stainseg_monai.bundle import Bundle, load_network
 from stainseg_monai.cli import main
-from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from stainseg_monai.transforms.model_grid import DecodeNucleid, ToModelGridd
+from stainseg_monai.transforms import DecodeNucleid, ToModelGridd
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -152,3 +152,12 @@ def test_the_grid_takes_what_monais_loader_gives(tile):
     steps = Compose([LoadImaged("image"), EnsureChannelFirstd("image"), ToModelGridd("image", 0.5, mpp=0.3)])
     transposed = ToModelGridd("image", 0.5)({"image": RGB.transpose(1, 0, 2), "mpp": 0.3})
     assert torch.equal(steps({"image": tile})["image"], transposed["image"])
+
+
+def test_a_network_with_a_long_stride_gets_whole_strides_and_the_nuclei_keep_their_places(expected):
+    item = ToModelGridd("image", FAST.spec.mpp, stride_px=96)({"image": RGB, "mpp": 0.3})
+    assert [side % 96 for side in item["image"].shape[1:]] == [0, 0]
+    with torch.no_grad():
+        item["pred"] = load_network(FAST)(item["image"][None])[0]
+    labels = DecodeNucleid("pred", FAST.spec.thresholds, FAST.channels)(item)["pred"][0].numpy()
+    assert segmentation_scores(labels, expected.labels)["pq"] > 0.9

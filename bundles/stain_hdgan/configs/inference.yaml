@@ -11,7 +11,7 @@ workers: null  # how many tiles to work on at once; by default one for each proc
 quality: standard  # standard, or high for test-time augmentation, which is a little more accurate and about four times as slow.
 mpp: null  # µm per pixel, in place of what the files record.
 default_mpp: null  # µm per pixel, only for files that record none.
-outputs: null  # any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.
+outputs: null  # any of normalized,geojson,table,regions,report (the default) and parquet,anndata,asap,labels,nifti,cube,tissue,dicom.
 region: null  # a QuPath, ASAP or ImageScope annotation, or a mask; only the nuclei within it count.
 scheduler: null  # the address of a Dask scheduler, whose workers then share the inputs.
 architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}

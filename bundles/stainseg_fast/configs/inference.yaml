@@ -3,7 +3,7 @@ bundle_root: .  # the folder above configs/
 dataset_dir: null  # an image, a slide, a folder of them or a CSV manifest
 output_dir: out
 weights: model.pt  # a file in models/
-normalizer: null  # a method such as macenko, vahadane or reinhard, none, a .cube file, hdgan, or a bundle that restains.
+normalizer: null  # guided (the default), macenko, vahadane, reinhard, none, a .cube file, hdgan, or a bundle that restains.
 reference: null  # an image, slide or folder whose stain to match; by default the model's.
 device_name: auto  # auto, cpu, cuda, or a numbered CUDA device.
 tile_size: null  # the side of a tile in pixels; it affects speed and memory only.
@@ -12,7 +12,7 @@ workers: null  # how many tiles to work on at once; by default one for each proc
 quality: standard  # standard, or high for test-time augmentation, which is a little more accurate and about four times as slow.
 mpp: null  # µm per pixel, in place of what the files record.
 default_mpp: null  # µm per pixel, only for files that record none.
-outputs: null  # any of normalized,geojson,table,report (the default) and labels,nifti,cube,tissue,dicom.
+outputs: null  # any of normalized,geojson,table,regions,report (the default) and parquet,anndata,asap,labels,nifti,cube,tissue,dicom.
 region: null  # a QuPath, ASAP or ImageScope annotation, or a mask; only the nuclei within it count.
 scheduler: null  # the address of a Dask scheduler, whose workers then share the inputs.
 architecture: {name: FastNet, widths: [32, 64, 96]}
