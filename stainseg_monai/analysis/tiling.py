@@ -40,8 +40,13 @@ class Tile(NamedTuple):
 
     def interior_pixels(self, grid: ModelGrid) -> np.ndarray:
         """How many of the interior's pixels lie in each cell of the window."""
+        columns, rows = self.interior_edges(grid)
+        return np.outer(np.diff(rows), np.diff(columns))
+
+    def interior_edges(self, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray]:
+        """The x and the y of the lines between the window's cells, moved into the interior."""
         (columns, rows), (left, top, right, bottom) = self._cell_edges(grid), self.interior
-        return np.outer(np.diff(rows.clip(top, bottom)), np.diff(columns.clip(left, right)))
+        return columns.clip(left, right), rows.clip(top, bottom)
 
     def _cell_edges(self, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray]:
         left, top, right, bottom = self.window.snap(*grid)

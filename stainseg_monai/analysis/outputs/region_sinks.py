@@ -8,6 +8,7 @@ import orjson
 import shapely
 
 from stainseg_monai.analysis.outputs.sinks import Sink
+from stainseg_monai.analysis.region_areas import AreaSamples
 from stainseg_monai.analysis.results import Rows, TileResult
 from stainseg_monai.analysis.tiling import Tile
 from stainseg_monai.core.spool import Spool
@@ -44,11 +45,10 @@ class MeasuresSink(Sink):
     def add(self, tile: TileResult, first_id: int) -> None:
         self._tissue_mm2[0] += tile.cover.tissue_mm2
         if self._region and tile.cover.tissue_mm2:
-            place, grid, tissue = Tile(tile.interior, tile.window), self.analysis.grid, tile.cover.tissue
-            cells, parts = self._region.membership(*(along[tissue] for along in place.cell_centres(grid)))
-            np.add.at(
-                self._tissue_mm2, parts + 1, place.interior_pixels(grid)[tissue][cells] * tile.pixel_size.area / 1e6
-            )
+            samples = AreaSamples.of(Tile(tile.interior, tile.window), self.analysis.grid, self._region)
+            mm2 = samples.pixels * tile.cover.tissue.ravel()[samples.cells] * (tile.pixel_size.area / 1e6)
+            points, parts = self._region.membership(samples.x, samples.y)
+            self._tissue_mm2 += np.bincount(parts + 1, mm2[points], len(self._tissue_mm2))
 
     def add_rows(self, rows: Rows) -> None:
         table = rows.table

@@ -1,155 +1,123 @@
 """The self-contained HTML report, gathered in fixed memory as the tiles stream past."""
 
-import base64
-from dataclasses import dataclass
 from typing import Any
 
 import cv2
-import imagecodecs
 import numpy as np
-import orjson
+import shapely
 
+from stainseg_monai.analysis.outputs.report_fields import Field, Fields
+from stainseg_monai.analysis.outputs.report_graphics import data_url, density_map, scale_bar, svg_path, svg_path_of
 from stainseg_monai.analysis.outputs.sinks import Sink
-from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.results import Rows, TileResult
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.templates import template
+from stainseg_monai.nuclei.instances import Nuclei
+from stainseg_monai.nuclei.types import as_rgb, class_colours
+from stainseg_monai.stain.flags import FLAGS
+from stainseg_monai.stain.survey import EXCLUDED
 
 _OVERVIEW_SIDE = 900
-_CLOSE_UP_MICRONS = 130
-_CLOSE_UPS = 3
-_DENSITY_BINS, _MIN_BIN_MICRONS = 110, 16
-_AREA_STEP, _AREA_BINS, _BINS_PER_BAR = 0.25, 4000, 20
-_BARS = 24
-
-
-def _data_url(rgb: np.ndarray) -> str:
-    encoded = imagecodecs.jpeg8_encode(np.ascontiguousarray(rgb), level=88)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded).decode()
-
-
-def _svg_path(rings: list[np.ndarray]) -> str:
-    points = orjson.dumps(rings, option=orjson.OPT_SERIALIZE_NUMPY)
-    return points.replace(b"[[", b"M").translate(None, b"[]").replace(b",M", b"M").decode()
-
-
-def _scale_bar(width_um: float) -> dict[str, Any]:
-    """A round length near a fifth of the picture's width."""
-    power = 10 ** np.floor(np.log10(width_um / 4))
-    length = max(step * power for step in (1, 2, 5) if step * power <= width_um / 4 * 1.001)
-    return {
-        "percent": 100 * length / width_um,
-        "label": f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm",
-    }
-
-
-@dataclass
-class _CloseUp:
-    box: Box
-    count: int
-    raw: np.ndarray
-    normalized: np.ndarray
-    rings: list[np.ndarray]
+_DENSITY_BINS, _MIN_BIN_UM = 110, 16
+_BAR_UM2, _BARS = 5, 25
+_MAX_REGIONS = 60
+_LEFT_OUT_COLOURS = {"ink": "#ffd000", "blur": "#0080ff", "fold": "#00b050"}
+_TINT_OPACITY = 110
 
 
 class ReportSink(Sink):
     file_name = "report.html"
+    needs_rows = True
 
     def start(self) -> None:
         self._scale = min(1.0, _OVERVIEW_SIDE / max(self.bounds.shape))
-        height, width = (max(1, round(side * self._scale)) for side in self.bounds.shape)
-        self._overviews = np.full((2, height, width, 3), 255, np.uint8)
-        side = max(max(self.bounds.shape) / _DENSITY_BINS, _MIN_BIN_MICRONS / self.analysis.pixel_size.mean)
+        self._overview = Box(0, 0, *(max(1, round(side * self._scale)) for side in self.bounds[2:]))
+        self._pictures = np.full((2, *self._overview.shape, 3), 255, np.uint8)
+        self._kinds = np.zeros(self._overview.shape, np.uint8)
+        side = max(max(self.bounds.shape) / _DENSITY_BINS, _MIN_BIN_UM / self.analysis.pixel_size.mean)
         self._counts = np.zeros([max(1, round(length / side)) for length in self.bounds.shape])
-        self._areas = np.zeros(_AREA_BINS, np.int64)
-        self._close_ups: list[_CloseUp] = []
+        self._colours = class_colours(self.analysis.analyzer.spec.types)
+        self._areas = np.zeros((len(self._colours), _BARS), np.int64)
+        self._fields = Fields()
 
     def add_unordered(self, tile: TileResult) -> None:
-        _ = tile.table
-        whole = Box(0, 0, *self._overviews.shape[2:0:-1])
         place = Box(*(round(edge * self._scale) for edge in tile.interior))
         if not place.area:
             return
-        for overview, pixels in zip(self._overviews, (tile.raw, tile.normalized), strict=True):
-            # Averaging a few samples for each pixel looks the same as averaging them all.
-            interior, size = pixels[tile.interior.within(tile.window)], np.array([place.width, place.height])
-            if self._scale < 1 / 2:
-                interior = cv2.resize(
-                    interior, (4 if self._scale < 1 / 8 else 2) * size, interpolation=cv2.INTER_LINEAR
-                )
-            interpolation = cv2.INTER_AREA if self._scale < 1 / 2 else cv2.INTER_LINEAR
-            overview[place.within(whole)] = cv2.resize(interior, size, interpolation=interpolation)
+        size, part = np.array([place.width, place.height]), place.within(self._overview)
+        for picture, pixels in zip(self._pictures, (tile.raw, tile.normalized), strict=True):
+            interior = pixels[tile.interior.within(tile.window)]
+            if self._scale < 1 / 2:  # averaging a few samples for each pixel looks the same as averaging them all
+                interior = cv2.resize(interior, (4 if self._scale < 1 / 8 else 2) * size)
+            picture[part] = cv2.resize(
+                interior, size, interpolation=cv2.INTER_AREA if self._scale < 1 / 2 else cv2.INTER_LINEAR
+            )
+        grid = self.analysis.grid
+        kinds = tile.cover.kinds[grid.cells(tile.interior).within(grid.cells(tile.window))]
+        self._kinds[part] = cv2.resize(kinds, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
     def add(self, tile: TileResult, first_id: int) -> None:
-        if not len(tile.nuclei):
-            return
-        x, y = tile.table["x_px"], tile.table["y_px"]
-        rows, columns = self._counts.shape
-        np.add.at(
-            self._counts,
-            ((y / self.bounds.height * rows).astype(int), (x / self.bounds.width * columns).astype(int)),
-            1,
-        )
-        np.add.at(self._areas, np.minimum(tile.table["area_um2"] / _AREA_STEP, _AREA_BINS - 1).astype(int), 1)
-        self._consider_close_up(tile, x, y)
+        if len(tile.nuclei):
+            self._fields.consider(tile)
+
+    def add_rows(self, rows: Rows) -> None:
+        table, (height, width) = rows.table, self._counts.shape
+        bins = table["y_px"] / self.bounds.height * height, table["x_px"] / self.bounds.width * width
+        np.add.at(self._counts, tuple(along.astype(int) for along in bins), 1)
+        bars, is_whole = np.minimum(table["area_um2"] / _BAR_UM2, _BARS - 1).astype(int), ~table["on_border"]
+        np.add.at(self._areas, (rows.nuclei.types[is_whole], bars[is_whole]), 1)
+        self._fields.outline(rows)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        size = self.analysis.pixel_size
+        analysis, size = self.analysis, self.analysis.pixel_size
+        outlines = np.array(analysis.region.outlines() if analysis.region else [], object)
+        is_changed = analysis.stain.colour_map is not None or analysis.analyzer.normalizer.is_generator
+        bin_mm2 = self.bounds.area * size.area / 1e6 / self._counts.size
         page = template("analysis/outputs/report.html.j2").render(
             summary=summary,
-            median_area=(np.searchsorted(np.cumsum(self._areas), summary["nuclei"] / 2) + 0.5) * _AREA_STEP,
-            before=_data_url(self._overviews[0]),
-            after=_data_url(self._overviews[1]),
+            flags={name: FLAGS[name] for name in summary["flags"]},
+            colours=self._colours,
+            before=data_url(self._pictures[0]),
+            after=data_url(self._pictures[1]) if is_changed else None,
             aspect=self.bounds.width * size.x / (self.bounds.height * size.y),
-            scale_bar=_scale_bar(self.bounds.width * size.x),
-            close_ups=[self._describe(close_up) for close_up in self._close_ups],
-            density=self._density_map(),
-            histogram=self._histogram(),
+            scale_bar=scale_bar(self.bounds.width * size.x),
+            left_out=self._left_out(summary["quality"]),
+            regions=[self._region(*pair) for pair in zip(summary["regions"][:_MAX_REGIONS], outlines, strict=False)],
+            region_outlines=self._region_path(shapely.boundary(outlines)),
+            fields=[self._field(field, outlines, is_changed) for field in self._fields.chosen],
+            density=density_map(self._counts / bin_mm2, self._overview[2:]),
+            histogram={
+                "counts": self._areas.T.tolist(),
+                "top": max(1, self._areas.sum(axis=0).max()),
+                "step": _BAR_UM2,
+            },
         )
         self.path.write_text(page, encoding="utf-8", errors="replace")
 
-    def _consider_close_up(self, tile: TileResult, x: np.ndarray, y: np.ndarray) -> None:
-        """Keep the most crowded fields, one a tile."""
-        width, height = np.minimum(np.divide(_CLOSE_UP_MICRONS, tile.pixel_size), tile.interior.shape[::-1]).astype(int)
-        some = slice(None, None, max(1, len(x) // 16))
-        lefts = (x[some] - width / 2).clip(tile.interior.left, tile.interior.right - width).astype(int)[:, None]
-        tops = (y[some] - height / 2).clip(tile.interior.top, tile.interior.bottom - height).astype(int)[:, None]
-        inside = (x >= lefts) & (x < lefts + width) & (y >= tops) & (y < tops + height)
-        best = inside.sum(axis=1).argmax()
-        count, left, top = int(inside[best].sum()), int(lefts[best, 0]), int(tops[best, 0])
-        if len(self._close_ups) == _CLOSE_UPS and count <= self._close_ups[-1].count:
-            return
-        box = Box(left, top, left + int(width), top + int(height))
-        rings = tile.nuclei.closed_rings()
-        near = np.flatnonzero((abs(x - left - width / 2) < 0.6 * width) & (abs(y - top - height / 2) < 0.6 * height))
-        raw, normalized = (pixels[box.within(tile.window)].copy() for pixels in (tile.raw, tile.normalized))
-        self._close_ups.append(_CloseUp(box, count, raw, normalized, [rings[index] - box[:2] for index in near]))
-        self._close_ups = sorted(self._close_ups, key=lambda close_up: -close_up.count)[:_CLOSE_UPS]
+    def _left_out(self, quality: dict[str, Any]) -> dict[str, Any]:
+        """The area and colour of each reason for which something was left out, and a picture that tints those areas."""
+        areas = {reason: quality[f"{reason}_mm2"] for reason in EXCLUDED if quality[f"{reason}_mm2"]}
+        tints = np.zeros((256, 4), np.uint8)
+        for reason in areas:
+            tints[EXCLUDED[reason]] = [*as_rgb(_LEFT_OUT_COLOURS[reason]), _TINT_OPACITY]
+        return {"areas": areas, "colours": _LEFT_OUT_COLOURS, "tint": data_url(tints[self._kinds]) if areas else None}
 
-    def _describe(self, close_up: _CloseUp) -> dict[str, Any]:
+    def _region_path(self, boundaries: Any) -> str:
+        return svg_path_of(shapely.simplify(boundaries, 0.5 / self._scale))
+
+    def _region(self, row: dict[str, Any], outline: shapely.Geometry) -> dict[str, Any]:
+        corners = shapely.get_coordinates(outline).clip(self.bounds[:2], self.bounds[2:])
+        x, y = corners[corners.sum(axis=1).argmin()]  # the name hangs from the corner that is furthest up and left
+        return {"row": row, "path": self._region_path(outline.boundary), "x": x, "y": y}
+
+    def _field(self, field: Field, regions: np.ndarray, is_changed: bool) -> dict[str, Any]:
+        nuclei = Nuclei.joined(field.nuclei)
         return {
-            "box": close_up.box,
-            "count": close_up.count,
-            "raw": _data_url(close_up.raw),
-            "normalized": _data_url(close_up.normalized),
-            "path": _svg_path(close_up.rings),
-            "scale_bar": _scale_bar(close_up.box.width * self.analysis.pixel_size.x),
+            "box": field.box,
+            "count": field.count,
+            "raw": data_url(field.raw),
+            "normalized": data_url(field.normalized) if is_changed else None,
+            "outlines": [svg_path(nuclei.chosen(nuclei.types == n).closed_rings()) for n in range(len(self._colours))],
+            "regions": svg_path_of(shapely.intersection(shapely.boundary(regions), shapely.box(*field.box))),
+            "scale_bar": scale_bar(field.box.width * self.analysis.pixel_size.x),
         }
-
-    def _density_map(self) -> dict[str, Any]:
-        bin_mm2 = self.bounds.area * self.analysis.pixel_size.area / 1e6 / self._counts.size
-        density = cv2.GaussianBlur(self._counts / bin_mm2, (0, 0), 1.0)
-        top = max(500, int(np.ceil(density.max() / 500) * 500))
-        levels = cv2.resize(density / top, self._overviews.shape[2:0:-1], interpolation=cv2.INTER_LINEAR)
-        colours = cv2.applyColorMap(np.rint(levels * 255).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1]
-        ramp = cv2.applyColorMap(np.linspace(0, 255, 9).astype(np.uint8), cv2.COLORMAP_VIRIDIS).reshape(-1, 3)
-        return {"image": _data_url(colours), "top": top, "ramp": ",".join(f"#{bytes(bgr[::-1]).hex()}" for bgr in ramp)}
-
-    def _histogram(self) -> dict[str, Any]:
-        bars = np.add.reduceat(self._areas, np.arange(_BARS + 1) * _BINS_PER_BAR)
-        top, step = max(1, int(bars.max())), _AREA_STEP * _BINS_PER_BAR
-        shapes = (
-            f'<path d="M{63 + 18 * place} 250h16v-{230 * count / top:.1f}h-16z">'
-            f"<title>{count} nuclei from {place * step:g} µm²</title></path>"
-            for place, count in enumerate(bars.tolist())
-        )
-        return {"bars": "".join(shapes), "top": top, "step": step, "last": _BARS}
