@@ -75,8 +75,10 @@ class Batch:
     def _executor(self, work: Work) -> InProcess:
         """A single input stays in this process, since its crash would cost no other."""
         if len(self.sources) > 1:
-            with suppress(pickle.PicklingError, AttributeError, TypeError):  # a detector that a config has built
+            try:
                 return ChildProcess(work)
+            except (pickle.PicklingError, AttributeError, TypeError) as error:  # such as a config's lambda
+                logger.info("Working in this process, where a decoder's crash would end the run: %s", error)
         return InProcess(work)
 
     def _identify(self, executor: InProcess) -> dict[Source, Identity | Outcome]:

@@ -52,7 +52,7 @@ class Guard:
         self,
         inputs: Iterable[str | Path | None] = (),
         is_legacy: Callable[[Path], bool] | None = None,
-        is_sealed: Callable[[Path], bool] = lambda path: False,
+        is_sealed: Callable[[Path], bool] | None = None,
     ) -> None:
         self._inputs = {_identity(Path(path)) for path in inputs if path} - {None}
         self._is_legacy, self._is_sealed = is_legacy, is_sealed
@@ -125,7 +125,7 @@ class Guard:
             if old and (path.is_symlink() or old not in (new, *self._recorded(path))):
                 self._set_aside(path)
                 old = None
-            if self._is_sealed(scratch):
+            if self._is_sealed and self._is_sealed(scratch):
                 scratch.replace(path)
                 return
             # Both checksums count during the renaming, so that a kill leaves a file that is known to be ours.
@@ -144,7 +144,7 @@ class Guard:
         return self._records.setdefault(file, _Record(file))
 
     def _recorded(self, path: Path) -> list[str]:
-        if path.is_file() and self._is_sealed(path):
+        if self._is_sealed and path.is_file() and self._is_sealed(path):
             return [checksum(path)]
         return self._record(path).read().get(path.name, [])
 
