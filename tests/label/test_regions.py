@@ -125,3 +125,11 @@ def test_style_goes_to_the_stain_without_labels(lab, submit, analyzer, save_tiff
     (lab.studies.folder / "damaged.svs").write_bytes(b"II*\0")
     submit(Box(0, 0, 256, 256), image=labelled)
     assert Sampler(lab.studies, lab.corrections, seed=0).next("style", analyzer, (256, 256)).image == wanted
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_an_image_with_an_orientation_lies_as_qupath_shows_it(lab, tissue, tag):
+    tifffile.imwrite(lab.studies.folder / "turned.tif", tissue[0], extratags=[("Orientation", "H", 1, tag)])
+    study = lab.studies.open("turned")
+    assert study.bounds.shape == tissue[0].shape[:2]
+    assert np.array_equal(study.slide.read(Box(30, 10, 200, 90)), tissue[0][10:90, 30:200])

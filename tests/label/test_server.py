@@ -222,7 +222,7 @@ def test_only_the_studies_can_be_read(qupath, tile_file):
     assert refusal(qupath.annotate, str(tile_file), mpp=0.25).startswith("404")
 
 
-def test_only_this_machine_and_no_web_page_is_answered(server):
+def test_only_this_machine_and_no_other_sites_page_is_answered(server):
     qupath, process = server
     listening = [link.laddr.ip for link in psutil.Process(process.pid).net_connections() if link.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
@@ -242,6 +242,7 @@ def test_with_authentication_on_nothing_is_answered_without_a_token(new_studies,
     with running_server(new_studies(), tmp_path / "log", env=environment) as (qupath, _):
         assert json.loads(qupath.send("GET", "/auth/"))["enabled"]
         calls = [qupath.info], [qupath.annotate, CASE], [qupath.next_sample, "random"], [qupath.train]
+        calls += ([qupath.send, "GET", "/viewer/tile?slide=tile&stain=original&factor=1&column=0&row=0"],)
         assert {refusal(*call)[:3] for call in (*calls, [qupath.save_label, CASE, b""])} == {"401"}
 
 

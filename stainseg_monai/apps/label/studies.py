@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from stainseg_monai.apps.label.as_stored import as_stored
 from stainseg_monai.apps.label.refusals import Conflict, NotFound
 from stainseg_monai.core.atomic import whole_file, write_bytes
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.listing import file_stem, files_in, list_images
+from stainseg_monai.io.folders import files_in
+from stainseg_monai.io.listing import file_stem, list_images
 from stainseg_monai.io.slides.opening import IMAGE_SUFFIXES, open_slide
 from stainseg_monai.io.slides.slide import Slide
 
@@ -43,8 +45,7 @@ class Study:
     scanned: Box
 
     @classmethod
-    def open(cls, name: str, path: Path) -> "Study":
-        slide = open_slide(path)
+    def of(cls, name: str, path: Path, slide: Slide) -> "Study":
         return cls(name, path, slide, slide.scanned)
 
     @property
@@ -62,7 +63,7 @@ def moved(box: Box, x: int, y: int) -> Box:
 
 @lru_cache(OPEN_SLIDES)
 def _open_study(name: str, path: Path, modified_ns: int) -> Study:
-    return Study.open(name, path)
+    return Study.of(name, path, as_stored(open_slide(path)))
 
 
 def source_name(name: str) -> str:

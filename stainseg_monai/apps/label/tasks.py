@@ -24,6 +24,7 @@ from stainseg_monai.apps.label.regions import RegionAnalysis, prepared, requeste
 from stainseg_monai.apps.label.sampling import STRATEGIES, Sampler
 from stainseg_monai.apps.label.studies import Study, known_as
 from stainseg_monai.apps.label.workspace import Workspace
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.nuclei.types import UNTYPED, UNTYPED_COLOUR, type_colours
 
 _UPLOAD = "the uploaded image"
@@ -86,7 +87,8 @@ class FindNuclei(InferTask):
             box = requested_box(study, asked.location, asked.size)
             yield RegionAnalysis(prepared(analyzer, study.slide, studies.pixel_size(study, asked.mpp)), study, box)
             return
-        with known_as(_UPLOAD, upload), (study := Study.open(_UPLOAD, upload)).slide:
+        with known_as(_UPLOAD, upload), open_slide(upload) as slide:
+            study = Study.of(_UPLOAD, upload, slide)
             box = requested_box(study, (0, 0), (0, 0))
             yield RegionAnalysis(analyzer.prepare(study.slide, studies.pixel_size(study, asked.mpp)), study, box)
 
