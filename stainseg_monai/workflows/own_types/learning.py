@@ -89,7 +89,9 @@ def learn_types(
     return as_columns(["class", "nuclei", "typed right"], rows), verdict
 
 
-def clicked_fields(labelled: Path, mpp: float | None, default_mpp: float | None, classes: str | None) -> list[Field]:
+def clicked_fields(
+    labelled: Path, mpp: float | None = None, default_mpp: float | None = None, classes: str | None = None
+) -> list[Field]:
     """All fields of a labelled set but its test rows. Cross-validation takes the place of a validation split."""
     fields = LabelledFields(labelled, None, mpp=mpp, default_mpp=default_mpp, classes=classes)
     return fields.train + fields.validation
