@@ -6,16 +6,16 @@ from pathlib import Path
 from common import DATA, WORK
 
 from stainseg_monai.io.listing import list_labelled
-from stainseg_monai.io.manifest import Entry
+from stainseg_monai.io.sources import Source
 
 
-def in_fixed_order(name: str) -> list[Entry]:
+def in_fixed_order(name: str) -> list[Source]:
     """A set's training images, those at 40× first, in an order that no result has a say in."""
     entries = [entry for entry in list_labelled(DATA / "nuclei" / name) if entry.split == "train"]
     return sorted(entries, key=lambda entry: (entry.mpp, hashlib.sha256(entry.image.name.encode()).digest()))
 
 
-def write_lab(folder: Path, labelled: list[Entry], unlabelled: list[Entry]) -> tuple[Path, Path]:
+def write_lab(folder: Path, labelled: list[Source], unlabelled: list[Source]) -> tuple[Path, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     rows = [f"{entry.image},{entry.label},{entry.mpp}" for entry in labelled]
     (folder / "labelled.csv").write_text("\n".join(["image,label,mpp", *rows]))

@@ -9,6 +9,7 @@ from common import DATA, WORK, print_table, stainseg
 from few_label_data import in_fixed_order, write_lab
 
 from stainseg_monai import Analyzer
+from stainseg_monai.metrics.segmentation import SEGMENTATION_SCORES
 from stainseg_monai.workflows.evaluation import score_model
 
 
@@ -20,7 +21,10 @@ def main() -> None:
     stainseg("train", "3sgan", labelled=labelled, unlabelled=unlabelled, **options)
     print(f"The command took {(time.monotonic() - started) / 60:.1f} minutes.\n")
     rows = [
-        [name, *score_model(Analyzer(model, "none"), DATA / "nuclei/consep", "test").overall.values()]
+        [
+            name,
+            *map(score_model(Analyzer(model, "none"), DATA / "nuclei/consep", "test").overall.get, SEGMENTATION_SCORES),
+        ]
         for name, model in (("fast", "fast"), ("adapted", output))
     ]
     print_table(["Model", "F1", "mIoU", "AJI", "PQ"], rows)
