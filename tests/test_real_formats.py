@@ -20,14 +20,14 @@ RESULTS = {
     "slides/highdicom_sm_image.dcm": (None, (0, 0), False, False),
     "slides/synthetic_grid_jpeg.ome.tiff": (0.5, (0, 10**6), False, False),  # a test pattern, which must be flagged
     "awkward/almost-white-1.png": (0.5, (0, 0), False, False),
-    "awkward/high-nuclei-score-red-pen-level1.png": (2, (500, 5000), True, True),
+    "awkward/high-nuclei-score-red-pen-level1.png": (1.4, (500, 5000), True, True),
     "awkward/kidney-ihc-level0-310-500-360-530.png": (0.5, (0, 0), False, False),
     "awkward/no-tissue-green-pen.png": (0.5, (0, 0), False, True),
     "awkward/no-tissue-line.png": (0.5, (0, 0), False, False),
     "awkward/no-tissue.png": (0.5, (0, 0), False, False),
-    "awkward/wsi-blue-pen.png": (2.5, (0, 100), True, True),
 }
 REFUSALS = {
+    "awkward/wsi-blue-pen.png": "pixel size",  # a thumbnail, whose true pixels are too coarse to count nuclei in
     "slides/CMU-1-Small-Region.jpeg.tiff": "recorded pixel size",
     "slides/CMU-1-Small-Region.webp.tiff": "recorded pixel size",
     "slides/TCGA-CR-7395-01A-01-TS1.svs": "no pixel size",
@@ -53,7 +53,7 @@ def test_the_right_result(name, real_data, analyzer, tmp_path):
     folder = analyse_file(analyzer, real_data / "formats" / name, tmp_path, mpp, "summary")
     summary = json.loads((folder / "summary.json").read_text())
     assert fewest <= summary["nuclei"] <= most
-    assert (summary["quality"]["is_h_and_e"], summary["quality"]["ink_mm2"] > 0) == (is_h_and_e, is_inked)
+    assert (summary["quality"]["is_h_and_e"], "pen" in summary["flags"]) == (is_h_and_e, is_inked)
 
 
 @pytest.mark.parametrize("name", REFUSALS)
