@@ -18,6 +18,7 @@ from stainseg_monai.cohort.files import CohortFiles
 from stainseg_monai.cohort.isolation import ChildProcess, Crash, InProcess
 from stainseg_monai.cohort.progress import Progress
 from stainseg_monai.cohort.work import Outcome, Work, is_small
+from stainseg_monai.core.atomic import clear_up
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.io.sources import Source, check_shared_mpp
@@ -94,6 +95,8 @@ class Batch:
         for destination in destinations:
             remember_location(destination.source.image, destination.identity.content)
         waiting = progress.record_finished(work, destinations, was_skipped=True)
+        for folder in {each.folder for each in destinations} - {each.folder for each in waiting}:
+            clear_up(folder)
         if waiting and not self._options.scheduler and (crash := list(executor.map(Work.compile, [None]))[0]):  # noqa: RUF015
             raise StainsegError(f"loading the model crashed the process ({crash}); check the installation and device")
         try:
@@ -125,8 +128,7 @@ class Batch:
             with closing(executor.map(Work.analyse, share, work.analyzer.workers if are_small else 1)) as results:
                 for destination, result in zip(share, results, strict=True):
                     if isinstance(result, Crash):
-                        with destination.reserved():  # which removes the partial files
-                            pass
+                        clear_up(destination.folder)
                     yield destination, _as_outcome(destination.source, result)
 
 

@@ -24,6 +24,10 @@ def _companion(path: Path, tag: str) -> Path:
     return path.with_name(f".{tag}-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}")
 
 
+def _lock_file(path: Path) -> Path:
+    return _companion(path.with_name(path.name.casefold()), "lock").absolute()
+
+
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
@@ -32,7 +36,7 @@ def _flush(path: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait until no other thread or process holds `path`. The system frees the lock of one that dies."""
-    lock = _companion(path.with_name(path.name.casefold()), "lock").absolute()
+    lock = _lock_file(path)
     if lock in _HELD.get():
         yield
         return
@@ -130,6 +134,13 @@ def restore_folders(parent: Path) -> None:
         if name := _read_journal(journal).get("folder"):
             with reserved_folder(parent / name):
                 pass
+
+
+def clear_up(path: Path) -> None:
+    """Remove what a killed writer left of this folder. Such a writer always leaves its lock's file."""
+    if _lock_file(path.resolve()).exists():
+        with reserved_folder(path):
+            pass
 
 
 def _read_journal(journal: Path) -> dict:

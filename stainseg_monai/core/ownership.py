@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stainseg_monai.core.atomic import locked, scratch_file, unused_name, write_bytes
+from stainseg_monai.core.atomic import locked, remove_partial_files, scratch_file, unused_name, write_bytes
 from stainseg_monai.core.errors import StainsegError
 
 logger = logging.getLogger(__name__)
@@ -201,6 +201,7 @@ class _Record:
             self._lines += 1
         else:
             names = sorted(filter(self._checksums.get, self._checksums))
+            remove_partial_files(self._path)
             write_bytes(self._path, b"".join(map(self._line, names)))
             self._lines = len(names)
         self._read_at = self._stamp()
