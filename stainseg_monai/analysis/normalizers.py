@@ -121,7 +121,8 @@ class GuidedNormalizer(Normalizer):
             source, fitted.inferred = guide_of_slide(self._detector, slide, sample, pixel_size)
             if source:
                 target = describe_reference(self._detector, self.reference, pixel_size)
-                fitted.colour_map = FittedColourMap(partial(guided.transfer, source=source, reference=target), sample)
+                transfer = partial(guided.transfer, source=source, reference=target)
+                fitted.colour_map = FittedColourMap(transfer, sample.stained, sample.glass)
         return fitted
 
     def _content(self) -> bytes:

@@ -1,9 +1,11 @@
 """Find the colour of a slide's bare glass, against which tissue, ink and stain are judged."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
-from stainseg_monai.stain.density import SCANNER_GLASS, quantiles
+from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, quantiles
 
 PADDING_LEVEL = 4  # no channel of unscanned black padding is brighter, even after JPEG compression
 _NOISE = 6  # grey levels by which a pixel of glass may differ from the glass's colour
@@ -13,22 +15,26 @@ _DOUBTFUL_MAGENTA = (0.035, 0.11)
 _MAX_TINT, _DIMMEST_GAP = 0.35, 220
 
 
-def glass_colour(pixels: np.ndarray) -> np.ndarray:
-    """The RGB colour of glass in an N×3 uint8 sample, or a neutral estimate where the sample shows no glass.
+class Glass(NamedTuple):
+    """The RGB `colour` of a slide's glass. Unless it `is_seen`, that is a neutral estimate."""
 
-    Glass is the sharp peak at the bright end of the histogram. It may be dim, tinted or noisy.
-    """
+    colour: np.ndarray
+    is_seen: bool
+
+
+def find_glass(pixels: np.ndarray) -> Glass:
+    """The sharp peak at the bright end of an N×3 uint8 sample's histogram. It may be dim, tinted or noisy."""
     planes = np.ascontiguousarray(pixels.T).astype(np.int16)
     planes = planes.compress(planes.max(axis=0) > PADDING_LEVEL, axis=1)
     if not planes.size:
-        return np.full(3, SCANNER_GLASS)
+        return Glass(np.full(3, SCANNER_GLASS), False)
     # Pure white may be padding around tinted glass, so a wide peak below it comes first.
     is_white = planes.min(axis=0) >= 254
     if np.count_nonzero(is_white) > _MIN_SHARE * len(is_white):
         peak = _bright_peak(planes.compress(~is_white, axis=1), _WIDE_SHARE)
-        return np.full(3, 255.0) if peak is None else peak
+        return Glass(WHITE if peak is None else peak, True)
     peak = _bright_peak(planes, _MIN_SHARE)
-    return _beyond_palest_tissue(planes) if peak is None else peak
+    return Glass(_beyond_palest_tissue(planes), False) if peak is None else Glass(peak, True)
 
 
 def white_balanced(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import numpy as np
 from stainseg_monai.io.lookup import NODES, lattice, nodes_around
 from stainseg_monai.stain.colour_map import ColourMap
 from stainseg_monai.stain.density import from_density, planar_density, to_density
-from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.tissue import away_from_glass
 
 Transfer = Callable[[np.ndarray], np.ndarray]  # from N×3 optical densities to N×3
@@ -16,14 +15,14 @@ _FEW_COLOURS_BELOW = 3 * 512**2
 
 
 class FittedColourMap(ColourMap):
-    """Applies `transfer` to the colours of the stain in `sample`, and fades out towards all other colours.
+    """Applies `transfer` to the colours of the N×3 `stained` pixels, and fades out towards `glass` and other hues.
 
     With a `strength` below 1, colours move only that share of the way. Nodes are computed when they are first needed.
     """
 
-    def __init__(self, transfer: Transfer, sample: ColourSample, strength: float = 1.0) -> None:
+    def __init__(self, transfer: Transfer, stained: np.ndarray, glass: np.ndarray, strength: float = 1.0) -> None:
         self._transfer, self._strength = transfer, strength
-        self._glass, self._hue_limits = sample.glass.astype(np.float32)[:, None], _hue_limits(sample)
+        self._glass, self._hue_limits = glass.astype(np.float32)[:, None], _hue_limits(stained, glass)
         self.nodes = NODES
 
     @cached_property
@@ -59,10 +58,10 @@ def _hues(density: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (red - green) * per_total, (green - (red + blue) / 2) * per_total, (blue - red) / np.maximum(green, 0.1)
 
 
-def _hue_limits(sample: ColourSample) -> tuple[float, float, float]:
+def _hue_limits(stained: np.ndarray, glass: np.ndarray) -> tuple[float, float, float]:
     """Where a hue starts to be too blue, too grey and too red for H&E. The slide's own hues are always within."""
-    pixels = sample.stained[:: len(sample.stained) // 1000 + 1]
-    blue, purple, red = np.sort(_hues(planar_density(pixels, sample.glass)), axis=1)
+    pixels = stained[:: len(stained) // 1000 + 1]
+    blue, purple, red = np.sort(_hues(planar_density(pixels, glass)), axis=1)
     tail = len(pixels) // 20
     return (
         max(0.0, float(blue[-1 - tail]) + 0.02),

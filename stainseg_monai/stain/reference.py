@@ -73,7 +73,7 @@ class Reference:
             return None
         source, reference = sample.described(method), self.descriptions[method]
         transfer = partial(METHODS[method].transfer, source=source, reference=reference)
-        return FittedColourMap(transfer, sample, _evidence_of_nuclei(sample))
+        return FittedColourMap(transfer, sample.stained, sample.white, _evidence_of_nuclei(sample))
 
     @cached_property
     def guided_description(self) -> Description:
@@ -82,10 +82,18 @@ class Reference:
             return standard_description()
         return estimated_description(self.descriptions["macenko"], self.descriptions["reinhard"])
 
-    @cached_property
+    @property
     def hematoxylin_weights(self) -> np.ndarray:
         """The amount of hematoxylin in a pixel of this stain is its density times these."""
-        return np.linalg.inv(stain_basis(self.descriptions["macenko"]["stains"]))[:, 0]
+        return self._unmixing[:, 0]
+
+    @property
+    def eosin_weights(self) -> np.ndarray:
+        return self._unmixing[:, 1]
+
+    @cached_property
+    def _unmixing(self) -> np.ndarray:
+        return np.linalg.inv(stain_basis(self.descriptions["macenko"]["stains"]))
 
 
 def _evidence_of_nuclei(sample: ColourSample) -> float:

@@ -12,8 +12,8 @@ import numpy as np
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
-from stainseg_monai.stain.density import SCANNER_GLASS, planar_density, quantiles, to_density
-from stainseg_monai.stain.glass import glass_colour, white_balanced
+from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, planar_density, quantiles, to_density
+from stainseg_monai.stain.glass import Glass, find_glass, white_balanced
 from stainseg_monai.stain.ink import beside_strokes, has_ink_hue, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
@@ -34,6 +34,7 @@ class ColourSample:
     Args:
         stained: N×3 uint8 pixels with the colours of H&E, as scanned.
         glass: the RGB colour where nothing absorbs.
+        shows_glass: whether that colour was seen, rather than estimated.
         is_other_stain: whether the tissue as a whole has the colours of another stain.
         boxes: where tissue was found, in random order. Empty if the image is small enough to read whole.
         images: those that it was pooled from, if it was.
@@ -42,6 +43,7 @@ class ColourSample:
 
     stained: np.ndarray
     glass: np.ndarray
+    shows_glass: bool = True
     is_other_stain: bool = False
     boxes: tuple[Box, ...] = ()
     images: tuple[Path | np.ndarray, ...] = ()
@@ -49,8 +51,13 @@ class ColourSample:
 
     def described(self, method: str) -> Description:
         if method not in self.descriptions:
-            self.descriptions[method] = METHODS[method].describe(planar_density(self.stained, self.glass).T)
+            self.descriptions[method] = METHODS[method].describe(planar_density(self.stained, self.white).T)
         return self.descriptions[method]
+
+    @property
+    def white(self) -> np.ndarray:
+        """What the classical methods take densities against. Saved references rely on pure white for unseen glass."""
+        return self.glass if self.shows_glass or self.glass[1] < SCANNER_GLASS else WHITE
 
     @property
     def mean_lab(self) -> np.ndarray:
@@ -84,15 +91,20 @@ class ColourSample:
         return replace(cls.of_pixels(pixels, glass), boxes=boxes)
 
     @classmethod
-    def of_pixels(cls, pixels: np.ndarray, glass: np.ndarray | None = None) -> "ColourSample":
+    def of_pixels(cls, pixels: np.ndarray, glass: Glass | None = None) -> "ColourSample":
         """From N×3 uint8 pixels, which also give the glass unless that is known."""
-        glass = glass_colour(pixels) if glass is None else glass
-        balanced = white_balanced(pixels, glass)
+        glass = glass or find_glass(pixels)
+        balanced = white_balanced(pixels, glass.colour)
         is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
         if len(stained) < _MIN_STAINED_SHARE * len(pixels):  # noise, or the fringes of dust
             stained = stained[:0]
-        return cls(stained, glass, _is_other_stain(balanced.compress(is_clean, axis=0)[:: len(pixels) // 8000 + 1]))
+        return cls(
+            stained,
+            glass.colour,
+            glass.is_seen,
+            _is_other_stain(balanced.compress(is_clean, axis=0)[:: len(pixels) // 8000 + 1]),
+        )
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
@@ -105,7 +117,7 @@ class ColourSample:
                 draws.append(draw)
                 kept.append(image)
         if len(draws) > 1:
-            glass = glass_colour(_thinned(np.concatenate([draw.glance for draw in draws]), _SAMPLE_PIXELS))
+            glass = find_glass(_thinned(np.concatenate([draw.glance for draw in draws]), _SAMPLE_PIXELS))
             sample = cls.of_pixels(_thinned(np.concatenate([draw.pixels for draw in draws]), 2 * _SAMPLE_PIXELS), glass)
         elif draws:
             sample = replace(cls.of_pixels(draws[0].pixels, draws[0].glass), boxes=draws[0].boxes)
@@ -117,7 +129,7 @@ class _Draw(NamedTuple):
 
     pixels: np.ndarray
     glance: np.ndarray
-    glass: np.ndarray
+    glass: Glass
     boxes: tuple[Box, ...] = ()
 
 
@@ -126,12 +138,12 @@ def _draw(slide: Slide) -> _Draw:
         rgb = slide.read(slide.bounds)
         count = min(max(slide.bounds.area // 32, _SMALL_SAMPLE_PIXELS), _SAMPLE_PIXELS)
         check_brightfield(slide.name, glance := _thinned(rgb, count))
-        glass = glass_colour(glance)
-        return _Draw(_clear_of_ink(rgb, glass, count), glance, glass)
+        glass = find_glass(glance)
+        return _Draw(_clear_of_ink(rgb, glass.colour, count), glance, glass)
     finder, patches = PatchFinder(slide), {}
     for box in finder.candidates(_PATCH):
-        pixels = _clear_of_ink(slide.read(box), finder.glass, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
-        balanced = white_balanced(pixels, finder.glass)
+        pixels = _clear_of_ink(slide.read(box), finder.glass.colour, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        balanced = white_balanced(pixels, finder.glass.colour)
         if (is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced)).sum() > 0.02 * len(pixels):
             patches[box] = pixels
         if len(patches) == _TISSUE_PATCHES:
