@@ -33,7 +33,7 @@ def macenko_stains(density: np.ndarray) -> np.ndarray:
 
 def vahadane_stains(density: np.ndarray, sparsity: float = 0.1, rounds: int = 60) -> np.ndarray:
     """Sparse non-negative factorization (Vahadane et al., 2016), by block coordinate descent from Macenko's."""
-    planes = np.maximum(density[:: max(1, len(density) // 1000)].T, 0, dtype=np.float64, order="C")
+    planes = np.maximum(density[:: max(2, len(density) // 4000)].T, 0, dtype=np.float64, order="C")
     stains, previous = macenko_stains(planes.T), None
     for _ in range(rounds):
         updated = _updated(stains, planes, sparsity)

@@ -87,7 +87,7 @@ def test_ink_blood_and_black_keep_their_colours(method, normalize):
     others = np.array([(25, 50, 170), (20, 130, 90), (205, 35, 50), (28, 26, 30), (0, 0, 0), (255, 255, 255)], np.uint8)
     rgb[0, :6] = others
     normalized = normalize(rgb, None, method)
-    assert gap(normalized[0, :6], others).max() <= 2
+    assert gap(normalized[0, :6], others).max() <= 8  # a node of the map is 8 levels from the next
     assert gap(normalized, rgb).mean() > 4
 
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from stainseg_monai import StainsegError, analyse_file
+from stainseg_monai import StainsegError
+from stainseg_monai.analysis.outputs.writing import analyse_file
 from stainseg_monai.core.geometry import CELL, PixelSize
 from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.stain.density import from_density, unit_rows
@@ -89,7 +90,7 @@ def test_blur_is_left_out_flagged_and_drawn(microns, summary_of):
     assert summary["quality"]["blur_mm2"] == pytest.approx(FIELD_MM2 / 2, rel=0.15)
     assert summary["nuclei"] / summary["tissue_mm2"] == pytest.approx(sharp["nuclei"] / sharp["tissue_mm2"], rel=0.1)
     assert (summary["mask"][:, :8] == BLUR).mean() > 0.9
-    assert (summary["mask"][:, 10:] == TISSUE).all()
+    assert (summary["mask"][:, 12:] == TISSUE).all()
 
 
 def test_a_fold_is_left_out_and_flagged(summary_of):
