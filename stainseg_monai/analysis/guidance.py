@@ -49,6 +49,17 @@ def describe_reference(detector: Detector, reference: Reference, pixel_size: Pix
     return seen if seen and seen["trust"] == 1 else reference.guided_description
 
 
+def measured_reference(reference: Reference, mpp: float) -> Reference:
+    """The reference with its guided anchors measured by the default model, so that they are saved with it.
+
+    `mpp` is the pixel size of those of its images that record none.
+    """
+    if not reference.sample:
+        return reference
+    anchors = describe_reference(Detector(), reference, PixelSize.stated(mpp))
+    return Reference({**reference.descriptions, guided.GUIDED: anchors})
+
+
 def _describe_pooled(
     detector: Detector, sample: ColourSample, pixel_size: PixelSize, trusts_files: bool
 ) -> Description | None:

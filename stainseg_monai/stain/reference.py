@@ -11,7 +11,7 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.stain.colour_map import ColourMap
 from stainseg_monai.stain.density import quantiles, stain_basis, to_density
-from stainseg_monai.stain.guided import estimated_description, standard_description
+from stainseg_monai.stain.guided import GUIDED, estimated_description, standard_description
 from stainseg_monai.stain.mapping import FittedColourMap
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.sampling import ColourSample
@@ -19,6 +19,7 @@ from stainseg_monai.stain.sampling import ColourSample
 REFERENCE_FORMAT = 1
 # Every saved reference has these. A later method must be able to do without an entry of its own.
 _SAVED = {"macenko": ("stains", "peaks"), "vahadane": ("stains", "peaks"), "reinhard": ("mean", "spread")}
+_OPTIONAL = {GUIDED: ("nuclei", "tissue", "glass")}
 _STANDARD_PEAKS = (2.32625, 1.13265)  # by which the standard stain is known in bundles of any release
 
 
@@ -54,9 +55,8 @@ class Reference:
             stored = json.loads(path.read_bytes())
             if stored["format"] > REFERENCE_FORMAT:
                 raise StainsegError(f"{path}: written by a newer stainseg; upgrade to use it")
-            return cls(
-                {name: {key: np.array(stored[name][key], float) for key in keys} for name, keys in _SAVED.items()}
-            )
+            saved = {**_SAVED, **{name: keys for name, keys in _OPTIONAL.items() if name in stored}}
+            return cls({name: {key: np.array(stored[name][key], float) for key in saved[name]} for name in saved})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise StainsegError(f"{path}: not a saved reference stain ({error!r}); give an image instead") from error
 
@@ -77,7 +77,9 @@ class Reference:
 
     @cached_property
     def guided_description(self) -> Description:
-        """The guided method's anchors, as far as they can be known without seeing the nuclei."""
+        """The guided method's anchors, as they were saved, or else as the classical descriptions suggest them."""
+        if GUIDED in self.descriptions:
+            return self.descriptions[GUIDED]
         if np.allclose(self.descriptions["macenko"]["peaks"], _STANDARD_PEAKS, rtol=0, atol=1e-5):
             return standard_description()
         return estimated_description(self.descriptions["macenko"], self.descriptions["reinhard"])

@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageFilter
 
 from stainseg_monai import StainsegError
+from stainseg_monai.analysis.guidance import measured_reference
 from stainseg_monai.analysis.normalizers import open_normalizer
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.core.options import Options
@@ -136,6 +137,12 @@ def test_every_way_to_apply_a_map_gives_the_same_pixels(analyzer, tissue):
     assert gap(colour_map.once(tissue[0][:99, :99]), colour_map(tissue[0][:99, :99])).max() <= 1
     colour_map(np.zeros((1500, 1500, 3), np.uint8))  # enough pixels for the table of all colours
     assert np.array_equal(colour_map(rgb), interpolated)
+
+
+def test_a_measured_reference_keeps_its_anchors_when_saved(normalize, tmp_path):
+    rgb = synthetic_tissue(160, 200, glass=0.2, stains=OTHER_STAINS)[0]
+    (tmp_path / "stain.json").write_bytes(measured_reference(Reference.open(rgb), 0.5).to_json())
+    assert gap(normalize(rgb, tmp_path / "stain.json", "guided"), rgb).mean() < 0.5
 
 
 def test_a_blank_reference_is_refused():

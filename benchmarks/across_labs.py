@@ -1,4 +1,4 @@
-"""How alike do labs and scanners look after each normalizer? python benchmarks/guided.py [train|test]
+"""How alike do labs and scanners look after each normalizer? python benchmarks/across_labs.py [train|test]
 
 All figures are mean distances in CIELAB, with the standard stain as the reference. Tune on `train` only.
 """
