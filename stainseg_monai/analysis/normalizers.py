@@ -73,12 +73,6 @@ class Normalizer(ABC):
     def __init__(self, name: str, reference: Reference) -> None:
         self.name, self.reference = name, reference
 
-    def __eq__(self, other: object) -> bool:
-        return other is self or other == self.name
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
     @abstractmethod
     def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
         """Fit to the colours in `sample`. Only a normalizer that runs a network needs the pixel size."""

@@ -66,7 +66,7 @@ def _hue_limits(stained: np.ndarray, glass: np.ndarray) -> tuple[float, float, f
     return (
         max(0.0, float(blue[-1 - tail]) + 0.02),
         min(max(0.7 * float(purple[tail]), 0.02), 0.05),
-        max(0.48, float(red[len(red) // 2]) + 0.12),
+        max(0.5, float(red[-1 - tail]) + 0.03),
     )
 
 

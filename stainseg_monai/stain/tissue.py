@@ -14,7 +14,7 @@ from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.ink import inked_cells, is_surely_ink
 
 _PALEST_GREEN, _STRONG_GREEN = SCANNER_GLASS - 12, SCANNER_GLASS - 45
-_GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.2
+_GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.14
 
 
 def magenta(rgb: np.ndarray) -> np.ndarray:
