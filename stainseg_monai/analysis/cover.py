@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stainseg_monai.analysis.region_areas import AreaSamples
 from stainseg_monai.analysis.tiling import Tile
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
@@ -43,10 +44,15 @@ class Cover(NamedTuple):
 
     @classmethod
     def of(cls, survey: Survey, tile: Tile, grid: ModelGrid, pixel_size: PixelSize, region: Region | None) -> "Cover":
-        searched = region.contains(*tile.cell_centres(grid)) if region else np.ones(survey.kinds.shape, bool)
-        kinds = np.where(searched, survey.kinds, np.uint8(GLASS))
-        cell_mm2 = tile.interior_pixels(grid) * searched * (pixel_size.area / 1e6)
-        areas = np.bincount(kinds.ravel(), cell_mm2.ravel(), TISSUE + 1).tolist()
+        if region:
+            samples = AreaSamples.of(tile, grid, region)
+            inside = region.contains(samples.x, samples.y)
+            measured, pixels = survey.kinds.ravel()[samples.cells], samples.pixels * inside
+            is_searched = np.bincount(samples.cells, inside, survey.kinds.size).reshape(survey.kinds.shape) > 0
+            kinds = np.where(is_searched, survey.kinds, np.uint8(GLASS))
+        else:
+            kinds, measured, pixels = survey.kinds, survey.kinds.ravel(), tile.interior_pixels(grid).ravel()
+        areas = (np.bincount(measured, pixels, TISSUE + 1) * (pixel_size.area / 1e6)).tolist()
         return cls(kinds, areas[TISSUE], {reason: areas[kind] for reason, kind in EXCLUDED.items()}, sum(areas))
 
     @property

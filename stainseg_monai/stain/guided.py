@@ -22,15 +22,14 @@ from stainseg_monai.stain.tissue import is_tissue
 
 GUIDED = "guided"
 # Textbook H&E on a scanner's usual glass: blue-violet nuclei in pink stroma.
-STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (102, 72, 152), (226, 162, 200)
+STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (112, 82, 152), (224, 157, 196)
 
-_NUCLEAR_BAND, _TISSUE_BAND = (0.55, 0.9), (0.3, 0.93)  # the quantiles of strength that each anchor averages
+_NUCLEAR_BAND, _TISSUE_BAND = (0.5, 0.9), (0.45, 0.87)  # the quantiles of strength that each anchor averages
 _MAX_PIXELS, _MIN_PIXELS = 12_000, 20
 _MAX_GAIN = 3.0
 # The tissue's colour depends on what tissue it is, so it also follows the nuclei, which vary less.
-_GAIN_FROM_NUCLEI, _HUE_FROM_NUCLEI = 0.26, 0.37
-_BLEND_RANGE = (0.18, 1.08)
-_MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.5, 0.06
+_HUE_FROM_NUCLEI, _BLEND_RANGE = 0.24, (0.3, 1.35)
+_MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.45, 0.05
 
 
 class GuidePixels(NamedTuple):
@@ -117,7 +116,6 @@ def _changes(anchors: np.ndarray, source: Description, reference: Description) -
     lone_gain = caution * min(gains[0], 0.4)
     lone_shift = caution * (shifts[0] - max(shifts[0, 0], 0) * np.array([1, -0.5, -0.5]))
 
-    gains[0] += _GAIN_FROM_NUCLEI * (gains[1] - gains[0])
     shifts[0] += _HUE_FROM_NUCLEI * (shifts[1] - shifts[0])
     trust = source["trust"]
     return lone_gain + trust * (gains - lone_gain), lone_shift + trust * (shifts - lone_shift)

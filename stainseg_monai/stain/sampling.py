@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -19,6 +19,8 @@ from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import PatchFinder
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
+
+Item = TypeVar("Item")
 
 _MAX_IMAGES = 64
 _SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2000
@@ -110,7 +112,7 @@ class ColourSample:
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
         """Pooled from up to 64 of them, as if they were parts of one slide. Those in another stain are left out."""
         draws, kept = [], []
-        for image in images[:: -(-len(images) // _MAX_IMAGES)]:
+        for image in spread_over(images):
             with open_slide(image) as slide:
                 draw = _draw(slide)
             if not (sample := cls.of_pixels(draw.pixels, draw.glass)).is_other_stain:
@@ -122,6 +124,11 @@ class ColourSample:
         elif draws:
             sample = replace(cls.of_pixels(draws[0].pixels, draws[0].glass), boxes=draws[0].boxes)
         return replace(sample, images=tuple(kept))
+
+
+def spread_over(images: Sequence[Item]) -> Sequence[Item]:
+    """Up to 64 of them, at even steps."""
+    return images[:: -(-len(images) // _MAX_IMAGES)]
 
 
 class _Draw(NamedTuple):

@@ -18,7 +18,7 @@ from stainseg_monai.io.manifest import cell_of
 from stainseg_monai.io.pyramid import PyramidWriter
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.io.sources import Source, files_of
-from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.sampling import ColourSample, spread_over
 
 logger = logging.getLogger(__name__)
 
@@ -87,24 +87,27 @@ class _Run:
     def write_all(self, sources: list[Source], is_one_slide: bool) -> None:
         normalizer = self._normalizer
         if is_one_slide:
-            if not (sources := [source for source in sources if self._opens(source)]):
-                return
-            with sources[0].open() as slide:
-                pixel_size = self._pixel_size(sources[0], slide)
-            normalizer = normalizer.fitted_to([source.image for source in sources], pixel_size)
+            normalizer = self._shared_fit(sources)
+            sources = [source for source in sources if source.image not in self.failed]
         small = [source for source in sources if _is_small(source.image)]
         list(map_in_order(lambda source: self._try(source, normalizer, 1), small, self._workers))
         for source in sources:
             if not _is_small(source.image):
                 self._try(source, normalizer, self._workers)
 
-    def _opens(self, source: Source) -> bool:
-        try:
-            with source.open() as slide:
-                self._pixel_size(source, slide)
-        except StainsegError as error:
-            self._fail(source, error)
-        return source.image not in self.failed
+    def _shared_fit(self, sources: list[Source]) -> Normalizer:
+        """Fitted to images from all over the group. Those that cannot be read have no say in it."""
+        readable: dict[Path, PixelSize | None] = {}
+        for source in spread_over(sources):
+            try:
+                with source.open() as slide:
+                    ColourSample.of(slide)
+                    readable[source.image] = self._pixel_size(source, slide)
+            except StainsegError as error:
+                self._fail(source, error)
+        if not readable:
+            return self._normalizer
+        return self._normalizer.fitted_to(list(readable), next(iter(readable.values())))
 
     def _try(self, source: Source, normalizer: Normalizer, workers: int) -> None:
         try:
