@@ -120,7 +120,7 @@ class FineTune(TrainTask):
         """QuPath shows these in its dialog, a list as a choice, and sends back what was changed."""
         return {
             "status": _ACTIVITY_TEXT[self._activity()] + self._rounds.summary(),
-            "max_epochs": tuning.EPOCHS,
+            "max_epochs": tuning.default_epochs(self._workspace.corrections.regions()),
             "learning_rate": tuning.LEARNING_RATE,
             "restore": [NO_RESTORE, *map(str, self._rounds.kept())],
         }
@@ -139,7 +139,7 @@ class FineTune(TrainTask):
         return tuning.train_round(
             self._rounds,
             self._workspace.corrections.regions(),
-            asked.max_epochs or tuning.EPOCHS,
+            asked.max_epochs,
             asked.learning_rate or tuning.LEARNING_RATE,
             asked.pretrained,
         )

@@ -27,15 +27,21 @@ from stainseg_monai.workflows.evaluation import score_model
 logger = logging.getLogger(__name__)
 
 STEPS_PER_EPOCH = 25
-EPOCHS = 20
+_MM2_PER_EPOCH, _FEWEST_EPOCHS, _MOST_EPOCHS = 0.03, 4, 40
 LEARNING_RATE = 0.002
 _AUGMENTATION = {"stain_strength": 0.4, "chromatin_prob": 0.1}  # mild, as the corrections are in the lab's own stains
+
+
+def default_epochs(regions: Sequence[Region]) -> int:
+    """A round grows with the corrected area, so that a few regions are learnt quickly and not by heart."""
+    mm2 = sum(region.box.area * region.mpp**2 for region in regions) / 1e6
+    return min(max(round(mm2 / _MM2_PER_EPOCH), _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
 def train_round(
     rounds: Rounds,
     regions: Sequence[Region],
-    epochs: int = EPOCHS,
+    epochs: int | None = None,
     learning_rate: float = LEARNING_RATE,
     pretrained: bool = True,
 ) -> dict[str, Any]:
@@ -48,7 +54,8 @@ def train_round(
         try:
             manifest, nuclei = _write_manifest(regions, served.spec.types, scratch)
             candidate = scratch / rounds.next_name()
-            settings = {"steps_per_epoch": epochs * STEPS_PER_EPOCH, "learning_rate": learning_rate}
+            steps = (epochs or default_epochs(regions)) * STEPS_PER_EPOCH
+            settings = {"steps_per_epoch": steps, "learning_rate": learning_rate}
             settings["seed"] = len(rounds.read()["rounds"])  # or a rejected round would only repeat itself
             _train(served, manifest, candidate, rounds.note_progress, init=served if pretrained else None, **settings)
             # By the analysis that clients get, which may run in integers.
