@@ -21,6 +21,8 @@ steps_per_epoch: 25
 batch_size: 16
 learning_rate: 0.0005
 weight_decay: 0.05
+tuning_steps: 60           # for the extractors of TSML-MIL and IMIL, in each round
+tuning_rounds: 3           # of IMIL
 seed: 0
 device_name: auto
 architecture: {{ architecture | flow }}
@@ -45,9 +47,11 @@ reference_stain: $centre_stain(@bags.train, @bundle.reference_file)
 features:
   _target_: stainseg_monai.mil.BagFeatures
   patches: "@patches"
+  network: "@network_def"
   cache_dir: "@cache_dir"
   reference: "@reference_stain"
   device: "@device"
+  bundle_root: $@folder.path
 raw_features: $@features.under('none')
 network_def: {_target_: stainseg_monai.mil.build_classifiers, architecture: "@architecture"}
 network: $@network_def.to(@device)
@@ -66,7 +70,7 @@ train:
     batch_sizes: {bags: "@batch_size"}
   inferer: {_target_: SimpleInferer}
   handlers:
-{{ checkpoints("steps_per_epoch batch_size learning_rate weight_decay architecture seed", {"patches": "$@features.identity"}).rstrip() }}
+{{ checkpoints("steps_per_epoch batch_size learning_rate weight_decay tuning_steps tuning_rounds architecture seed", {"patches": "$@features.identity"}).rstrip() }}
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
       folder: "@folder"
@@ -86,6 +90,15 @@ train:
     train_data_loader: "@train::dataloader"
     network: "@network"
     optimizer: "@optimizer"
+    tuning:
+      _target_: stainseg_monai.mil.ExtractorTuning
+      bags: $@bags.train
+      positive: $@bags.classes[1]
+      features: "@raw_features"
+      folder: "@folder"
+      steps: "@tuning_steps"
+      rounds: "@tuning_rounds"
+      seed: "@seed"
     validator: "@validate::evaluator"
     train_handlers: "@train::handlers"
 

@@ -180,6 +180,7 @@ def train_mil(
     config: str | None = None,
     device: str | None = None,
     default_mpp: str | None = None,
+    models: str | None = None,
 ) -> None:
     """Train slide classifiers at one centre, and test them at another under each normalizer. Resumes when repeated.
 
@@ -196,6 +197,7 @@ def train_mil(
         config: a YAML overlay on the bundle's train.yaml.
         device: auto, cpu, cuda, or a numbered CUDA device.
         default_mpp: µm per pixel, for files that record none.
+        models: all, or any of MI-Net, MIL-RNN, Att-MIL, CLAM, DHMIL, TSML-MIL and IMIL; by default the first four.
     """
     from stainseg_monai.io.manifest import read_manifest
 
@@ -207,6 +209,10 @@ def train_mil(
         **_numbers(mpp=mpp, default_mpp=default_mpp, minutes=minutes, seed=seed),
     }
     read_manifest(Path(manifest))
+    if models:
+        from stainseg_monai.mil.models import models_named
+
+        given["architecture::models"] = models_named(models)
     print(_train("slide_mil", config, None, given))
     print(f"The bundle is in {output}, and the scores and curves in {Path(output) / 'test'}")
 

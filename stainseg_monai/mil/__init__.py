@@ -5,6 +5,7 @@ from stainseg_monai.mil.features import BagFeatures, centre_spacing, centre_stai
 from stainseg_monai.mil.models import MilModels, build_classifiers
 from stainseg_monai.mil.study import BagPredictions, CentreStudy
 from stainseg_monai.mil.trainer import BagDataset, BagEvaluator, MilTrainer
+from stainseg_monai.mil.tuning import ExtractorTuning
 
 __all__ = [
     "BagDataset",
@@ -13,6 +14,7 @@ __all__ = [
     "BagPredictions",
     "CentreSplit",
     "CentreStudy",
+    "ExtractorTuning",
     "MilModels",
     "MilTrainer",
     "build_classifiers",

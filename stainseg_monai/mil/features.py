@@ -1,33 +1,32 @@
 """ResNet-18 features of a bag's patches under a normalizer, cached for each slide."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import groupby, islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
 from stainseg_monai.analysis.analyzer import Analyzer
-from stainseg_monai.analysis.normalized_patches import normalized_patches
 from stainseg_monai.core.atomic import write_bytes
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.ownership import checksum
 from stainseg_monai.io.sources import Source
 from stainseg_monai.mil.bags import Bag, images_of
+from stainseg_monai.mil.extractors import Extractor, extractor_file
+from stainseg_monai.mil.models import MAX_REGIONS, MilModels
+from stainseg_monai.mil.patches import joined_regions, pictures_of, regions_of
 from stainseg_monai.networks.imagenet import imagenet_resnet18
-from stainseg_monai.networks.precision import mixed_precision
+from stainseg_monai.networks.loading import read_weights
+from stainseg_monai.networks.resnet import ResNet18Features
 from stainseg_monai.stain.methods import METHOD_NAMES
 from stainseg_monai.stain.reference import Reference
-from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.training.data.fingerprints import digest_of, source_digest
 
 _CACHE_FORMAT = 2
 _STORED_WEIGHTS = "models/resnet18.safetensors"
-_BATCH, _FEATURES = 32, 512
 
 
 def centre_spacing(bags: Sequence[Bag]) -> float:
@@ -46,31 +45,33 @@ def centre_stain(bags: Sequence[Bag], otherwise: Path) -> Reference:
 
 
 class BagFeatures:
-    """Computes ResNet-18's features of patches, and caches them for each image and normalizer.
+    """Computes the features of patches that `network` needs, and caches them for each image and normalizer.
 
     Args:
         patches: the ResNet's `weights`, and the `mpp`, the `side_px` and the `most` patches of one image.
+        network: the classifiers that take the features.
         cache_dir: where the features are kept.
         reference: the stain that the classical normalizers map to.
         device: where the ResNet runs.
-        bundle_root: the folder that a relative path of `weights` starts from.
+        bundle_root: the bundle that holds any tuned extractors.
+        weights_root: the folder that a relative path of `weights` starts from.
     """
 
     def __init__(
         self,
         patches: Mapping[str, Any],
+        network: MilModels,
         cache_dir: str | Path,
         reference: Reference,
         device: torch.device,
-        bundle_root: str | Path = ".",
+        bundle_root: str | Path,
+        weights_root: str | Path = ".",
     ) -> None:
-        self._patches, self._cache_dir, self._reference, self._device = (
-            dict(patches),
-            Path(cache_dir),
-            reference,
-            device,
-        )
-        self._file = Path(bundle_root) / patches["weights"] if patches["weights"].endswith(".safetensors") else None
+        self.extractors, self.needs_regions = network.extractors, network.needs_regions
+        self.sizes = patches["mpp"], patches["side_px"], patches["most"]
+        self._patches, self._reference, self._device = dict(patches), reference, device
+        self._cache_dir, self._root = Path(cache_dir), Path(bundle_root)
+        self._file = Path(weights_root) / patches["weights"] if patches["weights"].endswith(".safetensors") else None
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -93,61 +94,67 @@ class BagFeatures:
             analyzer = Analyzer(normalizer=normalizer, reference=self._reference, device=str(self._device))
         return NormalizedFeatures(self, analyzer)
 
+    def untuned(self, name: str) -> Extractor:
+        """A new extractor with ImageNet's weights."""
+        return self._on_device(Extractor(name, imagenet_resnet18(str(self._file or self._patches["weights"]))))
+
     def of_part(self, analyzer: Analyzer, part: Source) -> np.ndarray:
-        images = images_of(part)
-        pixels = [source_digest(image) for image in images]
-        key = digest_of([_CACHE_FORMAT, pixels, part.mpp, part.default_mpp, self.identity, analyzer.normalizer.id])
-        cached = self._cache_dir / f"{key}.npy"
-        if not cached.exists():
-            stored = io.BytesIO()
-            np.save(stored, self._embedded(self._pictures(analyzer, images)))
-            write_bytes(cached, stored.getvalue())
-        return np.load(cached)
+        """The N×F features of all extractors, side by side."""
 
-    def _pictures(self, analyzer: Analyzer, images: list[Source]) -> Iterator[np.ndarray]:
-        """A folder's patches come from one slide, so they share one fit of the stain."""
-        sample = ColourSample.of_images([source.image for source in images]) if len(images) > 1 else None
-        spacing, side = self._patches["mpp"], self._patches["side_px"]
-        pairs = (
-            pair
-            for source in images
-            for pair in normalized_patches(analyzer, source, None, side * spacing, self._patches["most"], sample)
+        def embedded() -> np.ndarray:
+            pictures = list(pictures_of(part, analyzer, *self.sizes))
+            return np.concatenate([extractor.embed(pictures) for extractor in self._loaded], axis=1)
+
+        return self._cached(part, [self._checksums, analyzer.normalizer.id], embedded)
+
+    def regions(self, part: Source) -> np.ndarray:
+        return self._cached(part, "regions", lambda: regions_of(part, *self.sizes))
+
+    def _cached(self, part: Source, kind: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        pixels = [source_digest(image) for image in images_of(part)]
+        file = (
+            self._cache_dir
+            / f"{digest_of([_CACHE_FORMAT, pixels, part.mpp, part.default_mpp, self.identity, kind])}.npy"
         )
-        for _, rgb, pixel_size in islice(pairs, self._patches["most"]):
-            # Sides in steps of 16, so that a slide's patches, which differ by a pixel, stack.
-            size = [
-                max(32, 16 * round(n * px / spacing / 16)) for n, px in zip(rgb.shape[1::-1], pixel_size, strict=True)
-            ]
-            yield cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
-
-    def _embedded(self, pictures: Iterator[np.ndarray]) -> np.ndarray:
-        rows = [np.zeros((0, _FEATURES), np.float16)]
-        for _, alike in groupby(pictures, key=np.shape):
-            while batch := list(islice(alike, _BATCH)):
-                batch_images = torch.from_numpy(np.stack(batch)).to(self._device).permute(0, 3, 1, 2) / 255
-                with torch.no_grad(), mixed_precision(self._device):
-                    rows.append(self._resnet(batch_images).half().cpu().numpy())
-        return np.concatenate(rows)
+        if not file.exists():
+            stored = io.BytesIO()
+            np.save(stored, compute())
+            write_bytes(file, stored.getvalue())
+        return np.load(file)
 
     @cached_property
-    def _resnet(self) -> torch.nn.Module:
-        return imagenet_resnet18(str(self._file or self._patches["weights"])).to(
-            self._device, memory_format=torch.channels_last
-        )  # type: ignore[call-overload]
+    def _checksums(self) -> list[str]:
+        return [name if name == "imagenet" else checksum(extractor_file(self._root, name)) for name in self.extractors]
+
+    @cached_property
+    def _loaded(self) -> list[Extractor]:
+        return [self.untuned(name) if name == "imagenet" else self._tuned(name) for name in self.extractors]
+
+    def _tuned(self, name: str) -> Extractor:
+        extractor = Extractor(name, ResNet18Features())
+        extractor.load_state_dict(read_weights(extractor_file(self._root, name)))
+        return self._on_device(extractor)
+
+    def _on_device(self, extractor: Extractor) -> Extractor:
+        return extractor.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class NormalizedFeatures:
-    """A bag's N×512 features under one normalizer."""
+    """Gives a bag's N×F float16 features under one normalizer, laid out as `MilModels` takes them."""
 
-    def __init__(self, features: BagFeatures, analyzer: Analyzer) -> None:
-        self._features, self._analyzer = features, analyzer
-        self._parts: dict[Source, np.ndarray] = {}
+    def __init__(self, source: BagFeatures, analyzer: Analyzer) -> None:
+        self.source, self._analyzer = source, analyzer
+        self._of_part, self._regions = cache(partial(source.of_part, analyzer)), cache(source.regions)
+
+    def pictures(self, part: Source) -> Iterator[np.ndarray]:
+        return pictures_of(part, self._analyzer, *self.source.sizes)
 
     def __call__(self, bag: Bag) -> np.ndarray:
-        for part in bag.parts:
-            if part not in self._parts:
-                self._parts[part] = self._features.of_part(self._analyzer, part)
-        rows = [self._parts[part] for part in bag.parts]
+        rows = [self._of_part(part) for part in bag.parts]
         if not any(map(len, rows)):
             raise StainsegError(f"{bag.name}: no tissue was found; leave it out of the manifest")
-        return rows[0] if len(rows) == 1 else np.concatenate(rows)
+        features = rows[0] if len(rows) == 1 else np.concatenate(rows)
+        if not self.source.needs_regions:
+            return features
+        regions = joined_regions([self._regions(part) for part in bag.parts]) % MAX_REGIONS
+        return np.column_stack([features, regions.astype(np.float16)])

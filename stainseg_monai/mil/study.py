@@ -15,7 +15,7 @@ from stainseg_monai.io.templates import template
 from stainseg_monai.metrics.classification import CLASSIFICATION_SCORES, PatientBootstrap
 from stainseg_monai.mil.bags import Bag, CentreSplit
 from stainseg_monai.mil.features import BagFeatures, NormalizedFeatures
-from stainseg_monai.mil.models import MIL_MODELS, build_classifiers
+from stainseg_monai.mil.models import build_classifiers
 from stainseg_monai.mil.trainer import bag_logits
 from stainseg_monai.networks.loading import load_weights
 from stainseg_monai.training.run_folder import RunFolder
@@ -48,7 +48,7 @@ class BagPredictions:
         guard, table = Guard(inputs, opens_with(b"bag,MI-Net,")), self._output_dir / "predictions.csv"
         guard.check(table)
         rows = zip(self._bags, _probabilities(self._bundle, self._bags, self._features).tolist(), strict=True)
-        guard.write(table, table_bytes(["bag", *MIL_MODELS], [[bag.name, *row] for bag, row in rows]))
+        guard.write(table, table_bytes(["bag", *self._bundle.channels], [[bag.name, *row] for bag, row in rows]))
 
 
 class CentreStudy:
@@ -79,8 +79,8 @@ class CentreStudy:
         found = {name: _probabilities(bundle, test, features) for name, features in self._features.items()}
         bootstrap = PatientBootstrap([self._bags.is_positive(bag) for bag in test], [bag.patient for bag in test])
         rows, shown = [], []
-        curves: dict[str, dict[str, list]] = {model: {} for model in MIL_MODELS}
-        for column, model in enumerate(MIL_MODELS):
+        curves: dict[str, dict[str, list]] = {model: {} for model in bundle.channels}
+        for column, model in enumerate(bundle.channels):
             for name, probabilities in found.items():
                 scores = bootstrap.scores(probabilities[:, column]).values()
                 p = "" if name == "none" else bootstrap.p_value(probabilities[:, column], found["none"][:, column])
@@ -95,7 +95,7 @@ class CentreStudy:
         points = [[model, name, *point] for model in curves for name, curve in curves[model].items() for point in curve]
         files = {
             "scores.csv": table_bytes(["model", "normalizer", *bounded, "p_auc"], rows),
-            "predictions.csv": table_bytes(["bag", "label", "normalizer", *MIL_MODELS], predicted),
+            "predictions.csv": table_bytes(["bag", "label", "normalizer", *bundle.channels], predicted),
             "roc.csv": table_bytes(["model", "normalizer", "false_positive_rate", "true_positive_rate"], points),
             "roc.svg": template("mil/roc.svg.j2").render(curves=curves, names=list(found)).encode(errors="replace"),
         }

@@ -18,6 +18,7 @@ from stainseg_monai.io.sources import files_of
 from stainseg_monai.metrics.classification import PatientBootstrap
 from stainseg_monai.mil.bags import Bag, images_of
 from stainseg_monai.mil.models import MilModels
+from stainseg_monai.mil.tuning import ExtractorTuning
 from stainseg_monai.training.data.fingerprints import digest_of
 from stainseg_monai.training.trainer import BudgetedTrainer, Findings
 from stainseg_monai.training.verdict import Outcome, Verdict, counted
@@ -140,23 +141,23 @@ class MilTrainer(BudgetedTrainer):
     Args:
         network: the classifiers.
         optimizer: of their parameters.
+        tuning: tunes their extractors first, where they need that.
         common: the arguments of `BudgetedTrainer`.
     """
 
-    def __init__(self, network: MilModels, optimizer: Optimizer, **common: Any) -> None:
-        self.network, self.optimizer = network, optimizer
+    def __init__(self, network: MilModels, optimizer: Optimizer, tuning: ExtractorTuning, **common: Any) -> None:
+        self.network, self.optimizer, self._tuning = network, optimizer, tuning
         super().__init__(networks={"network": network}, optimizers={"network": optimizer}, mixed=False, **common)
 
     def prepare(self) -> None:
         # Features take as long as the slides do. Counted, they could leave no time to learn.
         before = self.budget.spent
+        if not self.best:
+            self._tuning.run()
         features, _ = self.loader.datasets["bags"].features, self.validator.dataset.features  # type: ignore[attr-defined]
         self.budget.spent_before -= self.budget.spent - before
         if self.state.iteration == 0:
-            patches = np.concatenate([bag[:64] for bag in features], dtype=np.float32)
-            self.network.mean.copy_(torch.from_numpy(patches.mean(axis=0)))
-            # One scale for all: a feature that is rare at this centre must not be blown up at the next.
-            self.network.spread.fill_(float(np.sqrt(patches.var(axis=0).mean())) + 1e-6)
+            self.network.measure(torch.from_numpy(np.concatenate([bag[:64] for bag in features])))
 
     def _iteration(self, engine: Trainer, batch: dict[str, Any]) -> dict[str, float]:
         bags, labels = (batch["bags"][key].to(self.state.device) for key in ("image", "label"))

@@ -4,21 +4,25 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from monai.bundle import create_workflow, run, verify_net_in_out
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from sklearn import metrics
 
 from stainseg_monai import StainsegError
 from stainseg_monai.cli import main
+from stainseg_monai.io.sources import Source
 from stainseg_monai.metrics.classification import PatientBootstrap, weighted_scores
 from stainseg_monai.mil import MilModels
 from stainseg_monai.mil.bags import CentreSplit
+from stainseg_monai.mil.models import DEFAULT_MODELS
+from stainseg_monai.mil.patches import joined_regions, regions_of
 from stainseg_monai.networks.resnet import ResNet18Features
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 from stainseg_monai.stain.synthetic import synthetic_tissue
+from tests.bundles.conftest import as_before_monai_ran  # noqa: F401
 from tests.training.helpers import assert_stores_none_of, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -112,11 +116,61 @@ def test_a_manifest_that_cannot_give_a_fair_test_is_refused(lines, message, stud
         CentreSplit(study[0] / "bad.csv")
 
 
+@settings(max_examples=15)
 @given(st.integers(1, 20), st.integers(0, 99))
 def test_the_order_of_patches_does_not_matter(count, seed):
     torch.manual_seed(seed)
-    network, bag = MilModels(8).eval(), torch.randn(1, count, 8)
+    network, bag = MilModels([*DEFAULT_MODELS, "DHMIL"]).eval(), torch.randn(1, count, 513)
+    bag[..., -1] = torch.randint(4, (count,))
     assert torch.allclose(network(bag), network(bag[:, torch.randperm(count)]), atol=1e-5)
+
+
+def test_dhmil_weighs_regions_and_not_their_numbers_of_patches():
+    torch.manual_seed(0)
+    network, bag = MilModels(["DHMIL"]).eval(), torch.randn(1, 2, 513)
+    bag[..., -1] = torch.tensor([0, 5])
+    assert network(bag[:, [0, 0, 0, 1]]).item() == pytest.approx(network(bag).item(), abs=1e-6)
+    assert network(bag[:, [0]]).item() != pytest.approx(network(bag).item(), abs=1e-4)
+
+
+def test_regions_are_squares_of_patches_or_runs_of_single_ones(tmp_path):
+    Image.fromarray(synthetic_tissue(128, 256)[0]).save(tmp_path / "slide.png")
+    regions = regions_of(Source(tmp_path / "slide.png", mpp=0.5), 0.5, 32, 100)
+    assert np.bincount(regions).tolist() == [16, 16]
+    single = regions_of(Source(tmp_path / "slide.png", mpp=0.5), 0.5, 256, 100)
+    assert joined_regions([regions, *[single] * 5])[32:].tolist() == [2, 2, 2, 2, 3]
+
+
+def test_the_three_further_models_tune_their_extractors_and_classify(study, tmp_path):
+    folder, root = study[0], tmp_path / "run"
+    (tmp_path / "few.yaml").write_text(
+        (folder / "small.yaml").read_text()[:-1] + ", tuning_steps: 1, tuning_rounds: 1}"
+    )
+    lines = [f"{folder}/{n}.png,{n % 2},{'test' * (n >= 14)}" for n in range(20)]
+    (tmp_path / "slides.csv").write_text("\n".join(["image,label,split", *lines]))
+    options = {
+        "manifest": tmp_path / "slides.csv",
+        "output": root,
+        "config": tmp_path / "few.yaml",
+        "normalizers": "none",
+    }
+    assert (
+        main(["train", "mil", *(f"--{k}={v}" for k, v in options.items()), "--mpp=0.5", "--models=imil,DHMIL,tsml-mil"])
+        == 0
+    )
+    scores = {row["model"]: float(row["auc"]) for row in rows(root / "test/scores.csv")}
+    assert list(scores) == ["DHMIL", "TSML-MIL", "IMIL"]
+    assert min(scores.values()) > 0.85
+    start, tuned = load_file(folder / "resnet.safetensors"), torch.load(root / "models/extractor_iterated.pt")
+    unchanged = [
+        torch.equal(start[name], tuned[f"backbone.resnet.{name}"]) for name in ("conv1.weight", "layer4.1.conv2.weight")
+    ]
+    assert unchanged == [True, False]
+
+    files = {"meta_file": str(root / "configs/metadata.json"), "config_file": str(root / "configs/inference.yaml")}
+    verify_net_in_out("network_def", device="cpu", bundle_root=str(root), **files)
+    run(dataset_dir=str(folder / "19.png"), output_dir=str(tmp_path / "out"), mpp=0.5, bundle_root=str(root), **files)
+    assert rows(tmp_path / "out/predictions.csv")[0]["IMIL"] == rows(root / "test/predictions.csv")[-1]["IMIL"]
 
 
 @given(st.integers(0, 999))

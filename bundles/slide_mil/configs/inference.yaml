@@ -20,10 +20,12 @@ network_def: {_target_: stainseg_monai.mil.build_classifiers, architecture: "@ar
 features:
   _target_: stainseg_monai.mil.BagFeatures
   patches: $@bundle.settings['patches']
+  network: "@network_def"
   cache_dir: $str(@output_dir) + '/features'
   reference: $Reference.open(@bundle.reference_file)
   device: "@device"
   bundle_root: $@bundle.root
+  weights_root: $@bundle.root
 preprocessing: $@features.under(@normalizer)
 dataset:
   _target_: Dataset

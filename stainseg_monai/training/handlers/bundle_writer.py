@@ -51,6 +51,8 @@ class BundleWriter:
         self._source, self._guard, self._root, self._network = bundle, folder.guard, folder.path / subfolder, network
         settings = {**(start.settings if start else {}), **(settings or {})}
         self._metadata = described(bundle, architecture, network.channel_names, settings)
+        if width := getattr(network, "input_width", None):  # a slide classifier's depends on its models
+            self._metadata["network_data_format"]["inputs"]["image"]["spatial_shape"] = [width]
         self._provenance = start.provenance if start else inherited_provenance(None)
         self._files = {"configs/reference_stain.json": reference.to_json(), **(files or {})}
         self._name = None if name is None else str(name)
