@@ -37,8 +37,6 @@ _SPLITS = {
 }
 _MISSING = {"na", "n/a", "#n/a", "nan"}  # as R, Excel and pandas write an empty cell
 
-Entry = Source
-
 
 def is_manifest(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
