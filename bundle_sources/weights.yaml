@@ -8,8 +8,8 @@ stainseg_fast:
   model.pt:
     name: fast
     licence: CC BY 4.0
-    data: NuInsSeg, TNBC, DSB 2018, CAMELYON16
-    architecture: {name: FastNet, widths: [32, 64, 96]}
+    data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16
+    architecture: {name: FastNet, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
     mpp: 0.5
     thresholds: {foreground: 0.5, centre: 0.25, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
   research.pt:
