@@ -52,7 +52,8 @@ def train(row: str) -> Path:
         model, labels = train(earlier), FOLDER / f"{row} labels"
         if not labels.exists():
             stainseg("pseudolabel", unlabelled, model=model, rule=rule, patches=patches, output=labels)
-        stainseg("train", "fast", pseudo_labels=labels, init=model, **options)
+        (FOLDER / "free.yaml").write_text("retention: 0")  # the first stage knows nothing that could be forgotten
+        stainseg("train", "fast", pseudo_labels=labels, init=model, config=FOLDER / "free.yaml", **options)
     else:
         command, overlay = ONE_STAGE[row]
         options |= {"config": ROOT / "configs" / f"{overlay}.yaml"} if overlay else {}

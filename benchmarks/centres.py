@@ -49,7 +49,7 @@ def main() -> None:
     manifest, found = bag_manifest(), []
     for home, away in STUDIES:
         for seed in SEEDS:
-            normalizers = ["reinhard", *(generator(name, seed, away, home) for name in GANS)]
+            normalizers = ["reinhard", "guided", *(generator(name, seed, away, home) for name in GANS)]
             found.append(areas(manifest, home, away, seed, normalizers))
     at_home = {centre: [areas(manifest, centre, centre, seed, []) for seed in SEEDS] for centre in CENTRES}
     found = [
@@ -59,7 +59,7 @@ def main() -> None:
     # By normalizer, study, seed and model.
     auc = np.moveaxis(np.reshape(found, (len(STUDIES), len(SEEDS), -1, len(MODELS))), 2, 0)
     between, rows = auc[:, :2].mean(axis=(1, 2, 3)), []
-    names = ["none", "Reinhard", *GANS, "trained at the test centre"]
+    names = ["none", "Reinhard", "guided", *GANS, "trained at the test centre"]
     for name, studies, mean in zip(names, auc.mean(axis=3), between, strict=True):
         cells = [f"{seeds.mean():.3f} ± {seeds.std(ddof=1):.3f}" for seeds in studies]
         rows.append([name, *cells[:2], f"{(mean - between[0]) / (between[-1] - between[0]):.0%}", *cells[2:]])

@@ -6,3 +6,4 @@ chromatin_prob: 0.3
 harsh_scanner_prob: 0.25
 pseudo_share: 0.2
 epochs: 100
+retention: 0

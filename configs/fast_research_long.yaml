@@ -6,3 +6,4 @@ stain_strength: 0.7
 chromatin_prob: 0.15
 epochs: 100
 harsh_scanner_prob: 0.15
+retention: 0

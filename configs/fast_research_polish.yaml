@@ -2,3 +2,4 @@
 learning_rate: 0.002
 seed: 1
 stain_strength: 0.6
+retention: 0

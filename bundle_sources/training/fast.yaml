@@ -16,7 +16,7 @@ device_name: auto
 architecture: {{ architecture | flow }}
 seconds_spent: 0           # on start-up, before this config was read
 
-{{ imports("training.join_processes training.leave_processes training.mixed training.reference_digest training.without_types").rstrip() }}
+{{ imports("training.join_processes training.leave_processes training.mixed training.open_reference training.reference_digest training.without_types").rstrip() }}
 {% include "training/parts/labelled_fields.yaml" %}
 network: $@start.network(@trained_architecture).to(@device)
 optimizer: {_target_: stainseg_monai.training.Muon, params: $@network.parameters(), lr: "@learning_rate"}

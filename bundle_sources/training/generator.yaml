@@ -22,7 +22,7 @@ device_name: auto
 architecture: {{ architecture | flow }}
 seconds_spent: 0           # on start-up, before this config was read
 
-{{ imports("training.join_processes training.leave_processes training.mixed training.reference_digest training.without_types training.tissue_patches training.PatchGAN").rstrip() }}
+{{ imports("training.join_processes training.leave_processes training.mixed training.open_reference training.reference_digest training.without_types training.tissue_patches training.PatchGAN").rstrip() }}
 {% include "training/parts/labelled_fields.yaml" %}
 unlabelled: $tissue_patches(@unlabelled_dir, @max_patches, @mpp, @default_mpp, test_images=@fields.test_images)
 in_target_stain: >-

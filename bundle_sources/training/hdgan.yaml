@@ -30,7 +30,7 @@ seed: 0
 device_name: auto
 seconds_spent: 0           # on start-up, before this config was read
 
-{{ imports("training.GradientGuided networks.build_network training.coarser_spacing training.join_processes training.leave_processes training.tissue_patches").rstrip() }}
+{{ imports("training.GradientGuided networks.build_network training.coarser_spacing training.join_processes training.leave_processes training.open_reference training.tissue_patches").rstrip() }}
 device: $join_processes(@device_name)
 source_patches: $tissue_patches(@source_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
 target_patches: $tissue_patches(@target_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
@@ -79,7 +79,7 @@ train:
       folder: "@folder"
       name: "@model_name"
       network: "@network"
-      reference: $Reference.open(@target_dir or @bundle.reference_file)
+      reference: $open_reference(@target_dir or @bundle.reference_file, @target_patches)
       architecture: "@architecture"
       settings: {mpp: "@spacing", averaged_window_px: "@averaged_window_px"}
     - _target_: stainseg_monai.training.BundleWriter
@@ -88,7 +88,7 @@ train:
       subfolder: reverse
       name: $@model_name and str(@model_name) + '-reverse'
       network: "@reverse_network"
-      reference: $Reference.open(@source_dir or @bundle.reference_file)
+      reference: $open_reference(@source_dir or @bundle.reference_file, @source_patches)
       architecture: "@architecture"
       settings: "%train::handlers::1::settings"
     - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}

@@ -24,6 +24,7 @@ from stainseg_monai.networks.resnet import ResNet18Features
 from stainseg_monai.stain.methods import METHOD_NAMES
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.training.data.fingerprints import digest_of, source_digest
+from stainseg_monai.training.data.reference import open_reference
 
 _CACHE_FORMAT = 2
 _STORED_WEIGHTS = "models/resnet18.safetensors"
@@ -41,7 +42,7 @@ def centre_spacing(bags: Sequence[Bag]) -> float:
 def centre_stain(bags: Sequence[Bag], otherwise: Path) -> Reference:
     """The stain of these bags' images or, without any, the saved one at `otherwise`."""
     images = list(dict.fromkeys(part.image for bag in bags for part in bag.parts))
-    return Reference.open(images or otherwise)
+    return open_reference(images or otherwise, [{"source": images_of(bag.parts[0])[0]} for bag in bags[:1]])
 
 
 class BagFeatures:

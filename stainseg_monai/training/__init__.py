@@ -13,6 +13,7 @@ _MODULES = {
     "data.fingerprints": ["reference_digest"],
     "data.patches": ["tissue_patches"],
     "data.pseudo_labels": ["PseudoLabels"],
+    "data.reference": ["open_reference"],
     "data.splits": ["LabelledFields"],
     "discriminators": ["GradientGuided", "PatchGAN"],
     "handlers.bundle_writer": ["BundleWriter"],

@@ -253,6 +253,3 @@ class BudgetedTrainer(Trainer):
             self.fire_event(RunEvents.IMPROVED)
         self.fire_event(RunEvents.SCORED)
         self._seconds_to_finish = time.monotonic() - started + _SECONDS_TO_SAVE
-
-
-Validation = RunEvents  # goes once Label's rounds use `keep_last`

@@ -89,7 +89,7 @@ def test_one_command_ends_in_a_table_and_a_bundle_within_its_minutes(adapt, labe
     assert checkpoint(output)["iteration"] == 1
     assert rows(output / "training/student_labels/record.csv")[-1]["reason"] == "enough were kept"
 
-    analyzer, own = Analyzer(output, "vahadane"), tifffile.imread(slide[0])
+    analyzer, own = Analyzer(output), tifffile.imread(slide[0])
     assert segmentation_scores(analyzer(tissue[0], 0.25).labels, tissue[1])["aji"] > 0.65
     assert np.abs(np.int16(analyzer(own, 0.5).normalized) - own).mean() < 1  # the reference travels with the bundle
 

@@ -11,7 +11,7 @@ fields:
   classes: "@classes"
   as_in_format_1: $@folder.began_in_format_1
 pseudo: {_target_: stainseg_monai.training.PseudoLabels, folder: "@pseudo_labels", test_images: $@fields.test_images}
-reference_stain: $Reference.open(@reference or @bundle.reference_file)
+reference_stain: $open_reference(@reference or @bundle.reference_file, @fields.train)
 network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
 # What is trained: `architecture`, with the types that the labels and the starting model call for.
 trained_architecture: $@start.architecture(@architecture, @train::dataset.classes, @types)

@@ -16,7 +16,6 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.bundle import Reference
   - $from stainseg_monai.bundle import open_bundle
 {% for name in names.split() %}
   - $from stainseg_monai.{{ name.rpartition(".")[0] }} import {{ name.rpartition(".")[2] }}

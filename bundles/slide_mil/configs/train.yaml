@@ -31,7 +31,6 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.bundle import Reference
   - $from stainseg_monai.bundle import open_bundle
   - $from stainseg_monai.bundle import pick_device
   - $from stainseg_monai.mil import centre_spacing

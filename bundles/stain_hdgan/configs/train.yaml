@@ -36,13 +36,13 @@ imports:
   - $import monai
   - $import stainseg_monai
   - $import torch
-  - $from stainseg_monai.bundle import Reference
   - $from stainseg_monai.bundle import open_bundle
   - $from stainseg_monai.training import GradientGuided
   - $from stainseg_monai.networks import build_network
   - $from stainseg_monai.training import coarser_spacing
   - $from stainseg_monai.training import join_processes
   - $from stainseg_monai.training import leave_processes
+  - $from stainseg_monai.training import open_reference
   - $from stainseg_monai.training import tissue_patches
 bundle: $open_bundle(@bundle_root)
 folder: {_target_: stainseg_monai.training.RunFolder, path: "@output_dir"}
@@ -113,7 +113,7 @@ train:
       folder: "@folder"
       name: "@model_name"
       network: "@network"
-      reference: $Reference.open(@target_dir or @bundle.reference_file)
+      reference: $open_reference(@target_dir or @bundle.reference_file, @target_patches)
       architecture: "@architecture"
       settings: {mpp: "@spacing", averaged_window_px: "@averaged_window_px"}
     - _target_: stainseg_monai.training.BundleWriter
@@ -122,7 +122,7 @@ train:
       subfolder: reverse
       name: $@model_name and str(@model_name) + '-reverse'
       network: "@reverse_network"
-      reference: $Reference.open(@source_dir or @bundle.reference_file)
+      reference: $open_reference(@source_dir or @bundle.reference_file, @source_patches)
       architecture: "@architecture"
       settings: "%train::handlers::1::settings"
     - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}
