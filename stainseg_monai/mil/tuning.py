@@ -59,7 +59,8 @@ class ExtractorTuning:
         self._labels = np.array([bag.label == positive for bag in bags], np.float32)
         self._parts = list(dict.fromkeys(part for bag in bags for part in bag.parts))
         self._random = np.random.default_rng(seed)
-        self._restain = RandStain(strength=0.5).set_random_state(seed)
+        self._restain = RandStain(strength=0.5)
+        self._restain.set_random_state(seed)
 
     def run(self) -> None:
         for name in (name for name in self._features.source.extractors if name != "imagenet"):

@@ -18,7 +18,8 @@ _VIT_NAMES = {
 }
 
 
-def _download(name: str) -> dict[str, torch.Tensor]:
+def download_weights(name: str) -> dict[str, torch.Tensor]:
+    """The tensors of a model on the Hugging Face hub, or of a local `.safetensors` file."""
     try:
         from huggingface_hub import hf_hub_download
         from safetensors.torch import load_file
@@ -34,7 +35,7 @@ def _download(name: str) -> dict[str, torch.Tensor]:
 
 
 def _convolutions(name: str) -> dict[str, torch.Tensor]:
-    return {key: tensor for key, tensor in _download(name).items() if not key.startswith("fc.")}
+    return {key: tensor for key, tensor in download_weights(name).items() if not key.startswith("fc.")}
 
 
 def imagenet_resnet18(name: str) -> ResNet18Features:
@@ -50,7 +51,7 @@ def load_imagenet(student: EncoderDecoders, resnet: str, vit: str) -> None:
     """Every tensor of the ResNet, the transformer layers, their last norm and the positions; any mismatch raises."""
     student.get_submodule("encoder.resnet").load_state_dict(_convolutions(resnet))
 
-    stored, weights = _download(vit), student.bottleneck.state_dict()
+    stored, weights = download_weights(vit), student.bottleneck.state_dict()
     for name in weights:
         if name.startswith("layers."):
             _, layer, part, kind = name.split(".")

@@ -96,7 +96,7 @@ class StartingModel:
     def spec(self, architecture: Mapping[str, Any], network: EncoderDecoders) -> ModelSpec:
         """The facts of the model in training, for the transforms that feed it and decode its output."""
         metadata = described(self._bundle, architecture, network.channel_names, self.settings)
-        return ModelSpec.from_metadata(metadata, self._bundle.root)
+        return ModelSpec.from_metadata(metadata, architecture)
 
     def network(
         self, architecture: Mapping[str, Any], keep_stain: bool = False, imagenet: Mapping[str, str] | None = None

@@ -73,7 +73,7 @@ def _read(slide: Slide, item: Field) -> Field:
     check_untiled_size(slide.name, box.width, box.height)
     rgb = np.array(slide.read(box), order="C")  # a view would keep the whole image in memory
     field = {**item, "image": rgb, "pixel_size": pixel_size}
-    digest = hashlib.sha256(rgb)
+    digest = hashlib.sha256(rgb.data)
     digest.update(repr([*rgb.shape, *(f"{side:.5g}" for side in pixel_size), item.get("part")]).encode())
     if source.label or source.types or source.points:
         files = {"label": source.label, "types": source.types, "points": source.points}

@@ -50,7 +50,8 @@ class ExampleMaker:
         self._network, self._classes, self._views = network.eval(), classes, ALL_VIEWS[:views]
         self._to_grid = ToModelGridd(model_mpp=spec.mpp, stride_px=spec.stride_px)
         self._decode = DecodeNucleid(thresholds=spec.thresholds, channels=spec.channels)
-        self._restain = RandStain(prob=1.0, strength=_STAIN_STRENGTH).set_random_state(0)
+        self._restain = RandStain(prob=1.0, strength=_STAIN_STRENGTH)
+        self._restain.set_random_state(0)
         self._random = np.random.default_rng(0)
 
     @torch.no_grad()
@@ -58,7 +59,7 @@ class ExampleMaker:
         """None if the field has no classed nuclei."""
         if not field["nuclei_labels"].class_names:
             return None
-        item = self._to_grid(field)
+        item = self._to_grid({**field})
         image = torch.as_tensor(item["image"])
         batch = image[None].to(next(self._network.parameters()).device)
         item = self._decode({**item, "pred": self._network(batch)[0].cpu()})

@@ -65,7 +65,8 @@ class PseudoLabeller:
     def write(self, patches: Sequence[Field], folder: Path, limit: int | None = None, seconds: float = np.inf) -> None:
         """Label patches until `limit` are kept or the time is up. `record.csv` says what became of each."""
         require_empty(folder)
-        deadline, record, kept = time.monotonic() + seconds, [], []
+        deadline, record = time.monotonic() + seconds, []
+        kept: list[dict[str, Any]] = []
         blank = dict.fromkeys((field.name for field in fields(Evidence)), "")
         # Every image's first patch comes before any image's second, so that a limit leaves out no stain.
         turns = [turn for _, group in groupby(patch["source"] for patch in patches) for turn, _ in enumerate(group)]
@@ -98,7 +99,7 @@ class PseudoLabeller:
 
     def label(self, field: Field) -> Labelled:
         """Label one loaded field."""
-        item = self._to_grid(field)
+        item = self._to_grid({**field})
         rgb, placement = to_picture(item["image"]), item["placement"]
         views = [self._detector.infer(rgb)]
         restained = to_picture(views[0][self._spec.colour_channels]) if self._spec.restains else None
