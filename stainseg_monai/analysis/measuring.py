@@ -81,30 +81,33 @@ class Measurer:
         }
         if not (len(nuclei) and foreground):
             return table | {name: np.zeros(0) for name in ("hematoxylin", "hematoxylin_sd", "ring_eosin")}
+        hematoxylin = _density(normalized, nuclei.pixels(window), self._hematoxylin)
+        # Finer pixels show more texture, so the spread is always taken over blocks of about the same size.
+        side = round(_TEXTURE_UM / self._pixel_size.mean)
+        blocks = self._block_hematoxylin(nuclei, normalized, window, side) if side > 1 else None
         return table | {
-            "hematoxylin": nuclei.mean(_density(normalized, nuclei.pixels(window), self._hematoxylin)),
-            "hematoxylin_sd": self._hematoxylin_sd(nuclei, normalized, window),
+            "hematoxylin": nuclei.mean(hematoxylin),
+            "hematoxylin_sd": _deviations(*blocks or (hematoxylin, nuclei.pixel_counts)),
             "ring_eosin": self._ring_eosin(nuclei, normalized, window, foreground),
         }
 
-    def _hematoxylin_sd(self, nuclei: Nuclei, normalized: np.ndarray, window: Box) -> np.ndarray:
-        """Over blocks of about 0.5 µm, since finer pixels show more texture and would give a larger spread."""
-        side = max(1, round(_TEXTURE_UM / self._pixel_size.mean))
+    def _block_hematoxylin(
+        self, nuclei: Nuclei, normalized: np.ndarray, window: Box, side: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The density in each nucleus's blocks of `side`² pixels, one nucleus after another, and how many each has."""
         blocks = Box(*(-(-edge // side) for edge in window[:2]), *(edge // side for edge in window[2:]))
         if not blocks.area:
-            return np.zeros(len(nuclei))
-        if side > 1:
-            whole_blocks = normalized[Box(*(edge * side for edge in blocks)).within(window)]
-            normalized = cv2.resize(whole_blocks, (blocks.width, blocks.height), interpolation=cv2.INTER_AREA)
+            return None
+        whole_blocks = normalized[Box(*(edge * side for edge in blocks)).within(window)]
+        averaged = cv2.resize(whole_blocks, (blocks.width, blocks.height), interpolation=cv2.INTER_AREA)
         # A block belongs to the nucleus that has its first pixel.
-        nucleus, y, x, length = nuclei.runs[
-            (nuclei.runs[:, 1] % side == 0) & (nuclei.runs[:, 1] < blocks.bottom * side)
-        ].T
+        rows = nuclei.runs[:, 1]
+        nucleus, y, x, length = nuclei.runs.compress((rows % side == 0) & (rows < blocks.bottom * side), axis=0).T
         first, last = (np.minimum(-(-edge // side), blocks.right) for edge in (x, x + length))
         pixels = ranges((y // side - blocks.top) * blocks.width + first - blocks.left, last - first)
-        owners, values = np.repeat(nucleus, last - first), _density(normalized, pixels, self._hematoxylin).astype(float)
-        counts, total, squares = (np.bincount(owners, weights, len(nuclei)) for weights in (None, values, values**2))
-        return np.sqrt(np.maximum(squares * counts - total**2, 0)) / np.maximum(counts, 1)
+        return _density(averaged, pixels, self._hematoxylin), np.bincount(nucleus, last - first, len(nuclei)).astype(
+            np.intp
+        )
 
     def _ring_eosin(self, nuclei: Nuclei, normalized: np.ndarray, window: Box, foreground: Foreground) -> np.ndarray:
         """The mean over one sample beyond each point of the contour, but for those that fall in other nuclei."""
@@ -119,6 +122,15 @@ class Measurer:
         eosin = _density(normalized, (pixels * is_free).ravel(), self._eosin).reshape(ring.shape)
         with np.errstate(invalid="ignore"):
             return (eosin * is_free).sum(axis=1) / is_free.sum(axis=1)
+
+
+def _deviations(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The standard deviation of each consecutive group of `counts` values; 0 for an empty group."""
+    deviations, is_filled = np.zeros(len(counts)), counts > 0
+    starts = (np.cumsum(counts) - counts)[is_filled]
+    mean, mean_square = (np.add.reduceat(power, starts) / counts[is_filled] for power in (values, values**2))
+    deviations[is_filled] = np.sqrt(np.maximum(mean_square - mean**2, 0))
+    return deviations
 
 
 def _density(rgb: np.ndarray, pixels: np.ndarray, per_level: np.ndarray) -> np.ndarray:

@@ -14,7 +14,9 @@ from stainseg_monai.nuclei.instances import Nuclei, ranges
 
 CONTOUR_POINTS = 48
 _DETAIL_UM = 3.0  # a ripple of this wavelength is halved
-_TOLERANCE_UM = 0.17  # a polygon leaves out a point of the contour that is this close to it
+_TOLERANCE_PX = 0.24  # about so far may a polygon stray from the contour
+_EVENNESS = 0.15  # gives straight stretches some vertices too
+_MIN_VERTICES = 8
 _STEPS_PER_PIXEL = 4  # quarters are short as text, and exact in the 32 bits that DICOM stores
 
 
@@ -26,7 +28,7 @@ def smoothed(nuclei: Nuclei, pixel_size: PixelSize, bounds: Box) -> Nuclei:
     if not len(nuclei):
         return nuclei.with_attributes(contour=np.zeros((0, CONTOUR_POINTS), np.complex64))
     contours = _contours(nuclei, pixel_size)
-    is_vertex = _vertex_flags(contours)
+    is_vertex = _vertex_flags(contours, pixel_size.mean)
     sizes = is_vertex.sum(axis=1)
     points = contours[is_vertex]
     outlines = replace(nuclei, ring_sizes=sizes)
@@ -67,16 +69,17 @@ def _scale_to(double_areas: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize) -
     return np.sqrt(wanted / np.maximum(double_areas, wanted / 4))
 
 
-def _vertex_flags(contours: np.ndarray) -> np.ndarray:
-    """Every fourth point is a vertex. A point between two is one where the contour strays from the straight line."""
-    is_vertex = np.ones(contours.shape, bool)
-    for step in (1, 2):
-        ends = contours[:, :: 2 * step]
-        chords = np.roll(ends, -1, axis=1) - ends
-        stray = np.abs(cross(chords, contours[:, step :: 2 * step] - ends))
-        is_vertex[:, step :: 2 * step] = stray > _TOLERANCE_UM * np.abs(chords)
-    is_vertex[:, 2::4] |= is_vertex[:, 1::4] | is_vertex[:, 3::4]
-    return is_vertex
+def _vertex_flags(contours: np.ndarray, mpp: float) -> np.ndarray:
+    """Choose a polygon's vertices, which lie closer together where the contour bends more.
+
+    A chord over an arc that turns by some angle strays from it by an eighth of its length times that angle. So the
+    square root of length times angle, summed along the contour, measures how many vertices a stretch needs.
+    """
+    sides = np.roll(contours, -1, axis=1) - contours
+    bends = np.abs(sides - np.roll(sides, 1, axis=1))  # length times angle
+    need = np.cumsum(np.sqrt((bends + _EVENNESS * bends.mean(axis=1, keepdims=True)) / (1 + _EVENNESS)), axis=1)
+    count = np.maximum(np.rint(need[:, -1:] / np.float32(np.sqrt(8 * _TOLERANCE_PX * mpp))), _MIN_VERTICES)
+    return np.diff((need * (count / need[:, -1:]) + 0.5).astype(np.int16), axis=1, prepend=np.int16(0)) > 0
 
 
 def _with_valid_rings(outlines: Nuclei, centres: np.ndarray, traced: Nuclei) -> Nuclei:

@@ -37,7 +37,7 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
         "major_axis_um": 4 * np.sqrt(middle + half_gap),
         "minor_axis_um": 4 * np.sqrt(middle - half_gap),
         "eccentricity": np.sqrt(2 * half_gap / (middle + half_gap)),
-        "solidity": area / np.maximum(_hull_areas(contours), area),
+        "solidity": _solidity(contours[:, ::2]),
         "circularity": np.minimum(4 * np.pi * area / perimeter**2, 1),
         "orientation_deg": np.degrees(np.arctan2(-2 * xy, xx - yy) / 2),
     }
@@ -50,8 +50,9 @@ def touches_edge(nuclei: Nuclei, box: Box) -> np.ndarray:
     return np.bincount(nucleus[at_edge], minlength=len(nuclei)) > 0
 
 
-def _hull_areas(contours: np.ndarray) -> np.ndarray:
-    """The area of each convex hull. Points at which a ring bends inwards are dropped, until none is left."""
+def _solidity(contours: np.ndarray) -> np.ndarray:
+    """Each ring's area over that of its convex hull, which is what is left once no point bends inwards."""
+    own_areas = np.abs(cross(contours, np.roll(contours, -1, axis=1)).sum(axis=1)) / 2
     areas, unfinished = np.zeros(len(contours)), np.arange(len(contours))
     points, sizes = contours.ravel(), np.full(len(contours), contours.shape[1])
     while len(unfinished):
@@ -63,4 +64,4 @@ def _hull_areas(contours: np.ndarray) -> np.ndarray:
         kept = np.add.reduceat(is_kept, starts, dtype=np.intp)
         goes_on = (kept < sizes) & (kept >= 3)
         points, sizes, unfinished = points[is_kept & np.repeat(goes_on, sizes)], kept[goes_on], unfinished[goes_on]
-    return areas
+    return own_areas / np.maximum(areas, own_areas + 1e-12)

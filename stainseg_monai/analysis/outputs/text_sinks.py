@@ -19,7 +19,7 @@ from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.types import as_rgb, class_colours
 
 _CSV_DECIMALS = 3
-_GEOJSON_DECIMALS = {"area_um2": 1, "circularity": 2, "hematoxylin": 2, "type_confidence": 2}
+_GEOJSON_DECIMALS = {"area_um2": 1, "hematoxylin": 2, "type_confidence": 2}
 
 
 def _json(array: np.ndarray) -> bytes:
@@ -101,7 +101,7 @@ class GeoJsonSink(_TextSink):
     def _rings(self, nuclei: Nuclei) -> list[bytes]:
         ends = np.cumsum(nuclei.ring_sizes + 1)[:-1]
         with_gaps = np.insert(nuclei.vertices[nuclei.closed_order], ends, np.nan, axis=0)
-        return _json(with_gaps)[1:-1].split(b",[null,null],")
+        return _json(with_gaps)[1:-1].replace(b".0,", b",").replace(b".0]", b"]").split(b",[null,null],")
 
 
 class QuPathSink(GeoJsonSink):

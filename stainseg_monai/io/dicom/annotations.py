@@ -19,8 +19,8 @@ from stainseg_monai.io.dicom.derivation import (
     Derivation,
     concept,
     new_uid,
+    plain_text,
 )
-from stainseg_monai.io.dicom.derivation import _plain as plain_text
 from stainseg_monai.io.dicom.encoding import dicom_file, item
 
 # A value holds under 4 GiB, so after 2 GiB of coordinates a new group begins.
