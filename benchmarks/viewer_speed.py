@@ -22,6 +22,7 @@ import tifffile
 from common import WORK, emptied, print_table, stainseg
 from playwright.sync_api import Page, sync_playwright
 
+from stainseg_monai.io.content import content_id
 from stainseg_monai.io.pyramid import encode_jpeg
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
@@ -49,9 +50,8 @@ def make_result() -> None:
     totals = {name: summary[name] * len(corners) for name in ("nuclei", "tissue_mm2")}
     types = {name: count * len(corners) for name, count in summary.get("types", {}).items()}
     summary |= {**size, **totals, "types": types, "scanned_area": {"x": 0, "y": 0, **size}}
-    # Without a record of the slide's content, the viewer finds it by name, size and pixels: its slowest way.
-    kept = {name: value for name, value in summary.items() if name not in ("files", "content_id")}
-    (result / "summary.json").write_text(json.dumps(kept))
+    summary["content_id"] = content_id(FOLDER / "slide.tif", (across * SIDE) ** 2)
+    (result / "summary.json").write_text(json.dumps(summary))
 
 
 def write_pyramid(path: Path, rgb: np.ndarray, across: int) -> None:

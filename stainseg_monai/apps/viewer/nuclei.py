@@ -29,7 +29,8 @@ class ResultNuclei:
         self._table = TableFile(table) if table else None
         self._outlines = OutlineFile(outlines) if outlines else None
         self._type_colours, self._bounds, self._pixel_size = type_colours, bounds, size
-        self.measurements = self._table.measurements if self._table else []
+        measured = self._table.measurements if self._table else []
+        self.measurements = [name for name in measured if type_colours or name != "type_confidence"]
         self._places: Places | None = None
         self._reading = threading.Lock()  # requests that arrive together read a large file once
         self.density = lru_cache(8)(self._density)

@@ -1,6 +1,5 @@
 """A result's regions, and the tissue that it left out."""
 
-import csv
 import io
 from pathlib import Path
 from typing import Any
@@ -35,12 +34,9 @@ def left_out_picture(tissue_mask: Path) -> Reply:
     return Reply(png.getvalue(), "image/png")
 
 
-def read_regions(shapes: Path, table: Path | None) -> list[dict[str, Any]]:
-    """Each region's name, class and geometry, with its count of nuclei if the table has it."""
-    counts = {}
-    if table:
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            counts = {row["region"]: int(row["nuclei"]) for row in csv.DictReader(file)}
+def read_regions(shapes: Path, summary: Summary) -> list[dict[str, Any]]:
+    """Each region's name, class and geometry, with its count of nuclei if the summary has it."""
+    counts = {row["region"]: row["nuclei"] for row in summary.get("regions", [])}
     regions = []
     for feature in orjson.loads(shapes.read_bytes())["features"]:
         name, kind = feature["properties"].get("name", ""), feature["properties"].get("classification", {}).get("name")

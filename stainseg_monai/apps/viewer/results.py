@@ -27,10 +27,10 @@ class OpenResult:
     """One result folder, with whichever outputs it holds. `slides` is a folder in which to look for its slide."""
 
     def __init__(self, folder: Path, slides: Path | None) -> None:
-        self._folder, self._summary = folder, read_summary(folder)
-        if self._summary["format"] > RESULT_FORMAT:
+        self._folder, self.summary = folder, read_summary(folder)
+        if self.summary["format"] > RESULT_FORMAT:
             raise StainsegError(f"{folder}: written by a newer stainseg; upgrade to view it")
-        summary, self._notices = self._summary, list[str]()
+        summary, self._notices = self.summary, list[str]()
         normalized = self._open_normalized()
         original, notice = open_original(folder, summary, normalized, slides)
         self._notices += [notice] if notice else []
@@ -66,7 +66,7 @@ class OpenResult:
         return self._stains[name]
 
     def describe(self) -> dict[str, Any]:
-        summary, area = self._summary, self._summary["scanned_area"]
+        summary, area = self.summary, self.summary["scanned_area"]
         flags = [FLAGS.get(flag, flag) for flag in summary.get("flags", [])]
         types = summary.get("types", {})
         return {

@@ -36,7 +36,7 @@ def answer(results: Results, path: str, query: Query) -> Reply:
         case "nucleus":
             return json_reply(result.nuclei.one(*_integers(query, "id", 1)))
         case "regions":
-            return json_reply(read_regions(result.file("regions.geojson"), result.optional("regions.csv")))
+            return json_reply(read_regions(result.file("regions.geojson"), result.summary))
         case "left_out":
             return left_out_picture(result.file("left_out.png"))
     raise NotFound(f"{path}: no such page; the viewer is at /")

@@ -12,7 +12,7 @@ from stainseg_monai.core.errors import StainsegError
 
 _CHUNK_BYTES = 2**20
 _KEPT_COLUMNS = 4
-_NOT_MEASUREMENTS = {"id", "x_px", "y_px", "x_um", "y_um", "type", "region"}
+_NOT_MEASUREMENTS = {"id", "x_px", "y_px", "x_um", "y_um", "type", "region", "on_border"}
 
 
 class TableFile:

@@ -7,6 +7,11 @@ import { title } from "./colouring.js";
 
 const TOLERANCE_PIXELS = 6;
 
+function text(column, value) {
+  if (column === "on_border") return value ? "yes" : "no";
+  return typeof value === "number" ? formatNumber(value) : value;
+}
+
 export function addInspector(map, outlines, result) {
   const marked = new ol.source.Vector();
   const style = [
@@ -24,12 +29,11 @@ export function addInspector(map, outlines, result) {
     if (!nucleus) return;
     const mark = nucleus.clone();
     marked.addFeature(mark);
-    const { id, ...cells } = await request("viewer/nucleus", { slide: result.name, id: nucleus.get("id") });
+    const { id, type, type_confidence, ...measured } = await request("viewer/nucleus", { slide: result.name, id: nucleus.get("id") });
     if (!marked.hasFeature(mark)) return;
-    const rows = Object.entries(cells).map(([name, value]) => {
-      const text = typeof value === "number" ? formatNumber(value) : value;
-      return element("tr", {}, element("th", {}, title(name)), element("td", {}, text));
-    });
+    const rows = Object.entries({ type, type_confidence, ...measured })
+      .filter(([, value]) => value !== undefined)
+      .map(([name, value]) => element("tr", {}, element("th", {}, title(name)), element("td", {}, text(name, value))));
     panel.replaceChildren(element("h2", {}, `Nucleus ${id}`), element("table", {}, ...rows));
     panel.hidden = false;
     panel.scrollIntoView({ block: "nearest" });
