@@ -98,12 +98,15 @@ def repeat_outlines(source: Path, target: Path, corners: list[tuple[int, int]]) 
         file.write(b"\n]}\n")
 
 
-def cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+def clocks(server: psutil.Process) -> np.ndarray:
+    """Seconds on the wall, of the server's CPU, and of Chromium's."""
+    chromium = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
+    cpu = [sum(sum(process.cpu_times()[:2]) for process in group) for group in ([server], chromium)]
+    return np.array([time.perf_counter(), *cpu])
 
 
 def measure(page: Page) -> None:
-    started = time.perf_counter()
+    started = clocks(psutil.Process()) * (1, 0, 1)
     command = [sys.executable, "-m", "stainseg_monai", "view", str(FOLDER), "--port=0"]
     server = psutil.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "BROWSER": "true"})
     rows = []
@@ -111,11 +114,11 @@ def measure(page: Page) -> None:
     def view(name: str, *actions: Callable[[], object]) -> None:
         costs = []
         for action in actions:
-            before = (time.perf_counter(), cpu_seconds([server])) if rows else (started, 0)
+            before = clocks(server) if rows else started
             page.evaluate("document.querySelector('#nuclei')?.removeAttribute('aria-busy')")
             action()
             page.wait_for_function("selector => document.querySelector(selector)", arg=COMPLETE, timeout=200_000)
-            costs.append(np.subtract((time.perf_counter(), cpu_seconds([server])), before))
+            costs.append(clocks(server) - before)
         rows.append([name, len(costs), *np.median(costs, axis=0), np.max(costs, axis=0)[0]])
 
     try:
@@ -132,7 +135,7 @@ def measure(page: Page) -> None:
         peak = next(line for line in Path(f"/proc/{server.pid}/status").read_text().splitlines() if "VmHWM" in line)
     finally:
         server.kill()
-    print_table(["View", "Views", "Median s", "Median s of the server's CPU", "Slowest s"], rows)
+    print_table(["View", "Views", "Median s", "Server's CPU s", "Chromium's CPU s", "Slowest s"], rows)
     print(f"The server's peak memory was {int(peak.split()[1]) / 1e6:.2f} GB.")
 
 
