@@ -126,7 +126,7 @@ def measure(page: Page) -> None:
         view("First, from the command's start: the whole slide", lambda: page.goto(url))
         corner = page.locator(".overview").bounding_box()
         places = np.random.default_rng(0).uniform(0.1, 0.9, (3, 10, 2)) * corner["width"] + (corner["x"], corner["y"])
-        for scale, jumps in zip((0.25, 1, 8), places.tolist(), strict=True):
+        for scale, jumps in zip((0.25, 0.8, 8), places.tolist(), strict=True):
             page.goto("about:blank")
             page.goto(f"{url}#x=9000&y=9000&scale={scale}")
             page.wait_for_selector(COMPLETE, timeout=200_000)

@@ -27,6 +27,7 @@ def view(*output: str, port: str | None = None, slides: str | None = None) -> No
 
     with ViewerServer(Results(Path(output[0]), optional_path(slides)), number(int, "port", port)) as server:
         print(f"Showing {output[0]} at {server.url} (Ctrl+C stops it)", flush=True)
+        threading.Thread(target=server.results.read_ahead, daemon=True).start()
         # Without a screen, Python would open a text browser in this terminal.
         if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
             threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()

@@ -84,7 +84,7 @@ def test_outlines_have_their_types_colour_and_switch_off(page, url):
 
 
 def test_outlines_become_a_density_map_when_zoomed_out(page, url):
-    show(page, url, "x=550&y=350&scale=0.9&colour=density")
+    show(page, url, "x=550&y=350&scale=0.7&colour=density")
     assert "Click a nucleus" in page.inner_text("#nuclei-state") and page.is_hidden("#scale")
     page.click(".ol-zoom-out")
     page.wait_for_selector("#scale:has-text('Nuclei per mm²')")

@@ -1,6 +1,7 @@
 """The results in an output folder, opened for viewing. Nothing is written there."""
 
 import threading
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,11 @@ class Results:
             raise NotFound(f"{name}: there is no such result here; choose one from the list")
         with self._opening:
             return self._opened(folder, (folder / SUMMARY).stat().st_mtime_ns)
+
+    def read_ahead(self) -> None:
+        """Read the first result's nuclei while the browser starts. The page reports any fault when it asks for them."""
+        with suppress(StainsegError, OSError):
+            self.open(next(iter(self._folders))).nuclei.places  # noqa: B018
 
     def _open(self, folder: Path, modified_ns: int) -> OpenResult:
         return OpenResult(folder, self._slides)

@@ -12,7 +12,8 @@ function text(column, value) {
   return typeof value === "number" ? formatNumber(value) : value;
 }
 
-export function addInspector(map, outlines, result) {
+/** `outlines` is their layer, and `shown()` gives the `Outlines` that it holds. */
+export function addInspector(map, outlines, result, shown) {
   const marked = new ol.source.Vector();
   const style = [
     { "stroke-color": "#000", "stroke-width": 5, "circle-radius": 7, "circle-fill-color": "#000" },
@@ -27,9 +28,12 @@ export function addInspector(map, outlines, result) {
     marked.clear();
     panel.hidden = true;
     if (!nucleus) return;
-    const mark = nucleus.clone();
+    const mark = new ol.Feature(nucleus.geometry);
     marked.addFeature(mark);
-    const { id, type, type_confidence, ...measured } = await request("viewer/nucleus", { slide: result.name, id: nucleus.get("id") });
+    const { id, type, type_confidence, ...measured } = await request("viewer/nucleus", {
+      slide: result.name,
+      id: nucleus.id,
+    });
     if (!marked.hasFeature(mark)) return;
     const rows = Object.entries({ type, type_confidence, ...measured })
       .filter(([, value]) => value !== undefined)
@@ -40,11 +44,7 @@ export function addInspector(map, outlines, result) {
   });
 
   map.on("click", ({ coordinate }) => {
-    const source = outlines.getVisible() && outlines.getSource();
-    if (!source) return;
-    const around = ol.extent.buffer([...coordinate, ...coordinate], TOLERANCE_PIXELS * map.getView().getResolution());
-    const isNear = (feature) => feature.getGeometry().intersectsExtent(around);
-    inspect(source.getFeaturesAtCoordinate(coordinate)[0] ?? source.getFeaturesInExtent(around).find(isNear));
+    if (outlines.getVisible()) inspect(shown()?.at(coordinate, TOLERANCE_PIXELS * map.getView().getResolution()));
   });
   onKey("Escape", () => inspect());
 }

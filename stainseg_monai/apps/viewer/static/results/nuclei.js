@@ -4,12 +4,13 @@ import { recall, remember } from "../shared/address.js";
 import { byId, onKey } from "../shared/dom.js";
 import { reporting } from "../shared/notices.js";
 import { request } from "../shared/requests.js";
-import { flip, flipBox, pictureSource } from "../shared/slide_map.js";
+import { flipBox, pictureSource } from "../shared/slide_map.js";
 import { Colouring } from "./colouring.js";
 import { addInspector } from "./inspector.js";
+import { Outlines, outlineStyle } from "./outlines.js";
 
-const COARSEST_UM_PER_PIXEL = 1;
-const MARGIN_PIXELS = 100;
+const COARSEST_UM_PER_PIXEL = 0.8;
+const MARGIN_PIXELS = 30;
 const REACH_UM = 25; // a nucleus whose centre is this far outside the view may still reach into it
 
 export function addNuclei(map, result) {
@@ -28,17 +29,12 @@ export function addNuclei(map, result) {
     const view = map.getView();
     const needed = ol.extent.buffer(view.calculateExtent(), REACH_UM / result.mpp);
     const held = loaded.outlines;
-    if (held.key === JSON.stringify(query) && held.answer.ids && ol.extent.containsExtent(held.extent, needed))
-      return held;
+    if (held.key === JSON.stringify(query) && ol.extent.containsExtent(held.extent, needed)) return held;
     const extent = ol.extent.buffer(needed, MARGIN_PIXELS * view.getResolution());
     const answer = await request("viewer/outlines", { ...query, box: flipBox(extent).map(Math.round) });
-    const features = answer.ids?.map((id, index) => {
-      const ring = answer.rings?.[index];
-      const geometry = ring ? new ol.geom.Polygon([ring.map(flip)]) : new ol.geom.Point(flip(answer.centres[index]));
-      return new ol.Feature({ geometry, id, colour: colouring.colourOf(answer, index) });
-    });
-    const source = features && new ol.source.Vector({ features });
-    return { key: JSON.stringify(query), extent, source, answer: { ids: answer.ids, range: answer.range } };
+    if (!answer.ids) return {}; // too many to draw
+    const shapes = new Outlines(answer, (index) => colouring.colourOf(answer, index));
+    return { key: JSON.stringify(query), extent, shapes, source: shapes.source, answer };
   }
 
   async function fetchDensity(query) {
@@ -76,23 +72,10 @@ export function addNuclei(map, result) {
 
   map.addLayer(density);
   map.addLayer(outlines);
-  addInspector(map, outlines, result);
+  addInspector(map, outlines, result, () => loaded.outlines.shapes);
   byId("nuclei").hidden = false;
   toggle.checked = recall("nuclei") !== "off";
   toggle.onchange = update;
   onKey("o", () => toggle.click());
   map.on("moveend", update);
-}
-
-function outlineStyle(mpp) {
-  const styles = new Map();
-  return (feature, resolution) => {
-    const color = feature.get("colour");
-    const width = resolution * mpp > 0.5 ? 1.25 : 2;
-    if (!styles.has(color + width)) {
-      const dot = new ol.style.Circle({ radius: 2 * width, fill: new ol.style.Fill({ color }) });
-      styles.set(color + width, new ol.style.Style({ stroke: new ol.style.Stroke({ color, width }), image: dot }));
-    }
-    return styles.get(color + width);
-  };
 }
