@@ -20,10 +20,9 @@ from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.normalizers import GeneratorNormalizer
 from stainseg_monai.analysis.runtimes.opening import Runtime
 from stainseg_monai.bundle.label_maps import nuclei_of_labels
+from stainseg_monai.bundle.users_network import FloatRuntime, is_own_network
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.options import Options
-from stainseg_monai.networks.loading import load_network
-from stainseg_monai.networks.precision import pick_device
 from stainseg_monai.transforms.layout import to_array
 from stainseg_monai.transforms.loading import LoadImageRGBd
 from stainseg_monai.transforms.model_grid import (
@@ -76,31 +75,6 @@ def _is_only(steps: list[Callable], kind: type) -> bool:
     return [type(step) for step in steps] == [kind]
 
 
-def _is_own_network(network: nn.Module, bundle: Bundle) -> bool:
-    """Whether it has the layers of the network that was exported, and computes the same."""
-    own = load_network(bundle)
-    if repr(own) != repr(network):
-        return False
-    device, side = next(network.parameters()).device, bundle.spec.block_px
-    image = torch.rand(1, 3, side, 2 * side, generator=torch.Generator().manual_seed(0)).to(device)
-    with torch.no_grad():
-        return torch.equal(own.to(device)(image), network.eval()(image))
-
-
-class _FloatRuntime:
-    """Runs any network on H×W×C values of any range, which the exports cannot take."""
-
-    def __init__(self, network: nn.Module, device: str) -> None:
-        self._device = pick_device(device)
-        self._network = network.to(self._device).eval()
-        self.description = {"runtime": "torch", "device": str(self._device), "precision": "f32"}
-
-    def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        image = torch.tensor(rgb, device=self._device).permute(2, 0, 1)[None]
-        with torch.no_grad():
-            return to_array(self._network(image / 255 if rgb.dtype == np.uint8 else image)[0].contiguous())
-
-
 class _StepsModel(Model):
     """The part that a detector and a generator share: all steps up to the network's output."""
 
@@ -112,7 +86,7 @@ class _StepsModel(Model):
                 self.spec = replace(self.spec, mpp=step.model_mpp, standardization=step.standardization)
         is_usual = {
             "preprocessing": _is_only(self._before, ToModelGridd),
-            "network": _is_own_network(steps.network, self.bundle),
+            "network": is_own_network(steps.network, self.bundle),
             "inferer": type(steps.inferer) is SimpleInferer,
             "postprocessing": self._adopt_postprocessing(),
         }
@@ -133,7 +107,7 @@ class _StepsModel(Model):
 
     @cached_property
     def runtime(self) -> Runtime:
-        runtime = super().runtime if self._uses_export else _FloatRuntime(self._steps.network, self.options.device)
+        runtime = super().runtime if self._uses_export else FloatRuntime(self._steps.network, self.options.device)
         if self._overridden:
             runtime.description = {**runtime.description, "overridden": self._overridden}
         return runtime
@@ -173,10 +147,21 @@ class _StepsDetector(_StepsModel, Detector):
         self.spec = replace(self.spec, thresholds=decode.thresholds)
         return decode.channels == self.spec.channels
 
+    def infer(self, model_rgb: np.ndarray) -> np.ndarray:
+        """For the guided normalizer, which looks at the nuclei too."""
+        return _cropped(self._predict(model_rgb, {STREAMED: unchanged})["pred"], model_rgb)
+
     def __call__(self, patch: Patch) -> Detection:
-        placement = patch.placement
-        item = {STREAMED: patch.standardize, "placement": placement, OUTLINES_ONLY: self._ends_in_outlines}
-        item = self._predict(patch.model_rgb, item)
+        placement, known = patch.placement, None if self._overridden else patch.inferred
+        item: dict[str, Any] = {
+            STREAMED: patch.standardize,
+            "placement": placement,
+            OUTLINES_ONLY: self._ends_in_outlines,
+        }
+        if known and np.array_equal(known[0], patch.standardize(patch.model_rgb)):
+            item["pred"] = known[1]  # the same steps gave it to the normalizer
+        else:
+            item = self._predict(patch.model_rgb, item)
         maps = maps_of(item["pred"], placement)
         item = self._postprocess(item)
         if self._ends_in_outlines:
@@ -194,6 +179,10 @@ class _StepsGenerator(_StepsModel):
         return _is_only(self._after, ScaleIntensityRanged) and vars(vars(self._after[0])["scaler"]) == usual
 
     def infer(self, model_rgb: np.ndarray) -> np.ndarray:
-        height, width = model_rgb.shape[:2]
         colours = self._postprocess(self._predict(model_rgb, {STREAMED: unchanged}))["pred"]
-        return to_array(colours)[:, :height, :width] / np.float32(255)
+        return _cropped(colours, model_rgb) / np.float32(255)
+
+
+def _cropped(pred: Any, model_rgb: np.ndarray) -> np.ndarray:
+    """Without what the preprocessing added to fill the network's stride."""
+    return np.ascontiguousarray(to_array(pred)[:, : model_rgb.shape[0], : model_rgb.shape[1]])

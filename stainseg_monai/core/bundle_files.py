@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -21,8 +21,8 @@ def flow(value: Any) -> str:
 
 def with_settings(text: str, settings: Mapping[str, Any]) -> str:
     """A YAML config in which the top-level keys in `settings` have new values. Comments elsewhere are kept."""
-    config = yaml.safe_load(text)
-    for key, node in reversed(yaml.compose(text).value):
+    config, root = yaml.safe_load(text), cast(yaml.MappingNode, yaml.compose(text))
+    for key, node in reversed(root.value):
         if key.value in settings and settings[key.value] != config[key.value]:
             last = node
             while isinstance(last, yaml.CollectionNode) and not last.flow_style:  # a block runs on to the next key

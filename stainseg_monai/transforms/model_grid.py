@@ -101,7 +101,7 @@ class ToModelGridd(MapTransform):
 
     def _pixel_size(self, data: Mapping[Hashable, Any], key: Hashable) -> PixelSize:
         stated = (data.get("pixel_size"), data.get("mpp"), getattr(data[key], "meta", {}).get("mpp"), self.mpp)
-        mpp = next((size for size in stated if size is not None), None)
+        mpp: Any = next((size for size in stated if size is not None), None)
         if mpp is None:
             raise StainsegError(f"{key}: its pixel size is unknown; give `mpp`, about 0.25 at 40× and 0.5 at 20×")
         return PixelSize.stated(PixelSize(*map(float, mpp)) if np.ndim(mpp) else mpp)

@@ -126,6 +126,13 @@ def test_a_step_after_the_decoder_sees_instance_ids(analyse, expected):
     assert sorted(float(row["area_um2"]) for row in rows) == pytest.approx(sorted(areas), abs=0.01)
 
 
+@pytest.mark.parametrize("inferer", [{"_target_": "SimpleInferer"}, "$lambda inputs, network: network(inputs)"])
+def test_the_guided_normalizer_gives_the_command_lines_colours_through_the_steps(analyse, inferer, tmp_path):
+    rows, expected = analyse(normalizer="guided", tile_size=None, inferer=inferer), Analyzer()(RGB, 0.3)
+    assert len(rows) == expected.count
+    assert np.array_equal(read_image(tmp_path / "tile/normalized.ome.tif"), expected.normalized)
+
+
 def test_the_generators_steps_make_its_colours(analyse, tmp_path):
     analyse("hdgan")
     restained = read_image(tmp_path / "tile/normalized.ome.tif")
