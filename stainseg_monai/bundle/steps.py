@@ -153,11 +153,8 @@ class _StepsDetector(_StepsModel, Detector):
 
     def __call__(self, patch: Patch) -> Detection:
         placement, known = patch.placement, None if self._overridden else patch.inferred
-        item: dict[str, Any] = {
-            STREAMED: patch.standardize,
-            "placement": placement,
-            OUTLINES_ONLY: self._ends_in_outlines,
-        }
+        item: dict[str, Any] = {STREAMED: patch.standardize, "placement": placement}
+        item[OUTLINES_ONLY] = self._ends_in_outlines
         if known and np.array_equal(known[0], patch.standardize(patch.model_rgb)):
             item["pred"] = known[1]  # the same steps gave it to the normalizer
         else:
