@@ -1,0 +1,109 @@
+"""Run a recipe from end to end. A stage that has finished is kept, so the same command resumes after it."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from monai.inferers import SimpleInferer
+
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.ownership import Guard
+from stainseg_monai.networks.export import to_onnx
+from stainseg_monai.networks.imagenet import download_weights
+from stainseg_monai.networks.labeller import Labeller
+from stainseg_monai.networks.loading import read_weights
+from stainseg_monai.networks.models import FastNet
+from stainseg_monai.networks.precision import pick_device
+from stainseg_monai.networks.quantize import quantized
+from stainseg_monai.training.data.fingerprints import digest_of
+from stainseg_monai.training.run_folder import require_empty
+from stainseg_monai.training.starting import described
+from stainseg_monai.training.trained_bundle import Account, write_bundle
+from stainseg_monai.training.validation.evaluator import FieldEvaluator, evaluator_of, judge_fields
+from stainseg_monai.training.verdict import Verdict
+from stainseg_monai.transforms import DecodeNucleid
+from stainseg_monai.workflows.distillation.corpus import Corpus, read_corpus
+from stainseg_monai.workflows.distillation.labelling import LABELLER_MPP, label_bank, train_labeller
+from stainseg_monai.workflows.distillation.recipe import Recipe
+from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, teach
+
+logger = logging.getLogger(__name__)
+
+DISTILLATION_FORMAT = 1
+_RECORD, _LABELLER = Path("training/distillation.json"), Path("training/labeller.pt")
+_CAVEAT = "The validation fields played no part in training or in choosing these weights."
+
+
+def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") -> Verdict:
+    """Train a labeller, teach a fast network its maps, and write that as a bundle. The verdict compares it with `fast`.
+
+    Args:
+        recipe: the data sets and the settings of each stage.
+        data: the folder that the recipe's paths start from.
+        output: the folder that becomes the bundle.
+        device_name: `auto`, `cpu`, `cuda` or `cuda:N`.
+    """
+    device, guard = pick_device(device_name), Guard([data / one.path for one in recipe.sets.values()])
+    if not guard.wrote(output / _RECORD):
+        require_empty(output)
+    corpus = read_corpus(recipe, data)
+    torch.manual_seed(recipe.seed)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        labeller = _labeller(recipe, corpus, output, guard, device)
+        logger.info("Labelling %d crops", recipe.bank.crops)
+        bank = label_bank(labeller, corpus.samples, recipe.bank, recipe.labeller.habits)
+        network = FastNet(recipe.network.widths, recipe.types).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        logger.info("Teaching the fast network")
+        steps = teach(network, bank, recipe.network)
+    exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(bank)))}
+
+    fast = Bundle.shipped("fast")
+    architecture = {"name": "FastNet", "widths": list(recipe.network.widths), "types": list(recipe.types)}
+    settings = {"mpp": 2 * LABELLER_MPP, "thresholds": dict(recipe.thresholds)}
+    metadata = described(fast, architecture, network.channel_names, settings)
+    scores, verdict = _validate(network, metadata, corpus, device)
+    provenance = {"licence": "that of the training data", "started_from": "random weights, taught by a labeller"}
+    images = f"{len(corpus.digests)} images, {len(corpus.training)} of them labelled"
+    account = Account(provenance, images, f"step {steps}, the last", scores, verdict, _CAVEAT)
+    files = {"configs/reference_stain.json": fast.reference_file.read_bytes()}
+    write_bundle(guard, output, fast, metadata, network, account, files, exports)
+    return verdict
+
+
+def _labeller(recipe: Recipe, corpus: Corpus, output: Path, guard: Guard, device: torch.device) -> Labeller:
+    """The folder's own, if the same settings and data gave it; otherwise a new one."""
+    settings = recipe.labeller
+    identity = digest_of([asdict(settings), recipe.types, recipe.seed, corpus.digests])
+    record = json.dumps({"format": DISTILLATION_FORMAT, "labeller": identity}).encode()
+    labeller = Labeller(len(settings.habits), len(recipe.types), settings.widths, settings.depths)
+    labeller.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if guard.is_unchanged(output / _LABELLER):
+        if (output / _RECORD).read_bytes() != record:
+            raise StainsegError(f"{output}: holds a labeller from other data or settings; name a new folder")
+        logger.info("Resuming after the labeller")
+        labeller.load_state_dict(read_weights(output / _LABELLER))
+        return labeller.eval()
+    if settings.imagenet:
+        weights = download_weights(settings.imagenet)
+        labeller.encoder.load_state_dict({name: weights[name] for name in labeller.encoder.state_dict()})
+    guard.write(output / _RECORD, record)
+    logger.info("Training the labeller")
+    train_labeller(labeller, corpus.samples, settings)
+    with guard.replacing(output / _LABELLER) as scratch:
+        torch.save(labeller.state_dict(), scratch)
+    return labeller
+
+
+def _validate(
+    network: FastNet, metadata: dict, corpus: Corpus, device: torch.device
+) -> tuple[dict[str, float], Verdict]:
+    shipped = evaluator_of(Bundle.shipped("fast"), corpus.validation, device)
+    decode, stride_px = DecodeNucleid(metadata=metadata), metadata["stainseg"]["stride_px"]
+    trained = FieldEvaluator(device, shipped.dataset, network, SimpleInferer(), decode, stride_px=stride_px)
+    for evaluator in (shipped, trained):
+        evaluator.run()
+    verdict = judge_fields(shipped.findings, trained.findings, "`fast` as shipped", corpus.validation, corpus.training)
+    return dict(trained.state.metrics), verdict
