@@ -19,6 +19,7 @@ from stainseg_monai.io.slides.slide import ArraySlide
 from stainseg_monai.nuclei.decoder import Decoder, Placement
 from stainseg_monai.nuclei.targets import NUCLEI_CHANNEL_NAMES
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.standardization import fit_standardization
 from stainseg_monai.stain.survey import survey_cells
 from stainseg_monai.transforms.layout import RGBImage, to_array
 
@@ -65,7 +66,7 @@ class ToModelGridd(MapTransform):
         model_mpp: float = 0.5,
         mpp: float | None = None,
         stride_px: int = CELL,
-        standardization: Any = None,
+        standardization: str | None = None,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
@@ -92,12 +93,7 @@ class ToModelGridd(MapTransform):
         model_rgb, sample = grid.to_model(slide.read(slide.bounds)), ColourSample.of(slide)
         survey = survey_cells(model_rgb, sample, pixel_size)
         placement = Placement(grid, pixel_size, slide.bounds, survey.tissue, None, survey.rejects)
-        return model_rgb, placement, self._standardizer(sample)
-
-    def _standardizer(self, sample: ColourSample) -> Callable[[np.ndarray], np.ndarray]:
-        if self.standardization is not None:
-            raise StainsegError(f"unknown standardization {self.standardization!r}; install a newer stainseg")
-        return np.asarray
+        return model_rgb, placement, fit_standardization(self.standardization, sample)
 
     def _pixel_size(self, data: Mapping[Hashable, Any], key: Hashable) -> PixelSize:
         stated = (data.get("pixel_size"), data.get("mpp"), getattr(data[key], "meta", {}).get("mpp"), self.mpp)

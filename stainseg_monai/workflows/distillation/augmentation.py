@@ -5,6 +5,8 @@ import math
 import torch
 from torch.nn import functional
 
+from stainseg_monai.nuclei.targets import FOREGROUND, OFFSET_UNIT, OFFSET_X, OFFSET_Y
+
 # Some scanners show both stains in one red and sharpen strongly, so that nuclei show by their shape alone.
 _HARSH_SHARE = 0.28
 
@@ -51,6 +53,27 @@ class BatchAugmentation:
         glass = self._draw(image, 0.85, 1) * torch.exp(-self._ink_hue(image) * ink)
         is_covered = (self._clouds(image, 2) > -0.5) & (self._draw(image, 0, 1) < prob)
         return torch.where(is_covered, glass.clamp(0, 1), image), is_covered
+
+    def with_pale_nuclei(self, image: torch.Tensor, targets: torch.Tensor, prob: float = 0.3) -> torch.Tensor:
+        """Fade the nuclei of some images, their insides more than their rims, as in vesicular nuclei.
+
+        `targets` are the images' maps, at their size or at half of it.
+        """
+        share, offsets = targets[:, FOREGROUND, None], targets[:, OFFSET_X : OFFSET_Y + 1] * OFFSET_UNIT
+        # Within a nucleus the offsets change by one a pixel. They jump at its rim, even where it touches another.
+        span = (_highest_nearby(offsets) + _highest_nearby(-offsets)).amax(1, keepdim=True)
+        inside = -_highest_nearby(-share) * (4 - span).clamp(0, 1)
+        clumps = (0.9 + 0.6 * self._clouds(share, share.shape[-1] // 3)).clamp(0, 1.2)
+        fade = (
+            self._chance(image, prob) * self._draw(image, 0.3, 1.3) * (0.7 + 0.3 * self._clouds(share, 8)).clamp(0, 1)
+        )
+        weight = (fade * (share * self._draw(image, 0, 0.5) + inside * clumps)).clamp(0, 1.1)
+        weight, outside = functional.interpolate(
+            torch.cat([weight, 1 - share], 1), image.shape[2:], mode="bilinear"
+        ).split(1, 1)
+        density = -image.clamp(min=1 / 255).log()
+        around = (density * outside).sum((2, 3), keepdim=True) / outside.sum((2, 3), keepdim=True).clamp(min=1)
+        return torch.exp(-density - weight * (self._draw(image, 0.5, 1) * around - density)).clamp(max=1)
 
     def _restained(self, image: torch.Tensor, power: torch.Tensor, is_harsh: torch.Tensor) -> torch.Tensor:
         def jitter(limit: float, channels: int = 1) -> torch.Tensor:
@@ -117,6 +140,10 @@ def _mixed(image: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     for channel in (1, 2):
         mixed = torch.addcmul(mixed, image[:, channel : channel + 1], rows[:, channel, :, None, None])
     return mixed
+
+
+def _highest_nearby(maps: torch.Tensor) -> torch.Tensor:
+    return functional.max_pool2d(maps, 3, 1, 1)
 
 
 def _blurred(image: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:

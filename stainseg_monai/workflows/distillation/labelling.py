@@ -51,7 +51,7 @@ def train_labeller(labeller: Labeller, samples: Sequence[Sample], recipe: Labell
         targets = batch_targets(crops.ids * ~is_covered[:, 0])
         types, is_pointed = ((plane * ~is_covered[:, 0])[:, ::2, ::2] for plane in (crops.types, crops.is_pointed))
         habit = (1 + crops.set_index) * (torch.rand(recipe.batch_size, device=device) > _COMMON_SHARE)
-        maps = forward(labeller, augmentation(image), habit)
+        maps = forward(labeller, augmentation(augmentation.with_pale_nuclei(image, targets)), habit)
         # The centre map lets large and small nuclei count alike; a type map without outlines has no such map.
         weight = torch.where(targets[:, ANNOTATED] > 0, targets[:, CENTRE], 0.2 + 0.8 * is_pointed) * (types > 0)
         own_type = maps[:, FIRST_TYPE:].softmax(1).gather(1, (types - 1).clamp(min=0)[:, None])[:, 0]
@@ -81,7 +81,7 @@ def point_loss(maps: torch.Tensor, is_marked: torch.Tensor, is_pointed: torch.Te
     span = 2 * _FAR_FROM_POINTS_PX + 1
     near = functional.max_pool2d(functional.max_pool2d(near, (span, 1), 1), (1, span), 1)[:, 0]
     missed = weighted_mean(functional.softplus(-nearby).sum(1), at_point)
-    return 0.04 * missed + 0.15 * weighted_mean(functional.softplus(logits).sum(1), 1 - near)
+    return 0.04 * missed + 0.08 * weighted_mean(functional.softplus(logits).sum(1), 1 - near)
 
 
 def labeller_maps(labeller: Labeller, image: torch.Tensor, habits: Sequence[int]) -> torch.Tensor:

@@ -23,7 +23,7 @@ def teach(network: nn.Module, bank: Bank, recipe: NetworkRecipe) -> int:
     def losses() -> dict[str, torch.Tensor]:
         which = torch.randint(len(bank.images), (recipe.batch_size,), device=device)
         image, targets, types = flipped(Bank(*(part[which].float() for part in bank)))
-        image, is_covered = augmentation.with_glass(image / 255)
+        image, is_covered = augmentation.with_glass(augmentation.with_pale_nuclei(image / 255, targets))
         targets = torch.cat([targets * ~is_covered, torch.ones_like(targets[:, :1])], 1)
         types = types * (1 - functional.max_pool2d(is_covered.float(), TYPE_STRIDE))
         maps = forward(network, augmentation(image))

@@ -1,0 +1,51 @@
+"""The colour mapping that a model applies to its own input, so that it finds the same nuclei on any scanner.
+
+Where hematoxylin has faded, or a scanner shows both stains in one red, nuclei hardly differ from their surroundings and
+many are missed. Such a slide's channels are stretched, in optical density, until its bluest dark tissue has the colour
+of ordinary nuclei. Any other slide is left exactly as it is.
+"""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.stain.density import from_density, to_density
+from stainseg_monai.stain.sampling import ColourSample
+
+PixelMap = Callable[[np.ndarray], np.ndarray]
+
+HEMATOXYLIN_FLOOR = "hematoxylin_floor"  # its name in metadata.json; other constants need another name
+_NUCLEAR_HUE, _NUCLEAR_DENSITY = np.array([0.85, 1.0, 0.5]), 1.4
+_ORDINARY_BLUENESS, _FADED_BLUENESS = 0.62, 0.5  # density in red over that in green
+_MAX_DARKENING, _GAIN_LIMITS = 1.8, (0.5, 3.0)
+
+
+def unchanged(rgb: np.ndarray) -> np.ndarray:
+    return rgb
+
+
+def fit_standardization(name: str | None, sample: ColourSample) -> PixelMap:
+    """The mapping of H×W×3 uint8 pixels that a model's metadata names, for the slide that `sample` is from."""
+    if name not in (None, HEMATOXYLIN_FLOOR):
+        raise StainsegError(f"the model needs the standardization {name!r}; install a newer stainseg")
+    if name is None or sample.is_blank:
+        return unchanged
+    anchor = _bluest_dark_density(sample)
+    fading = np.clip((_ORDINARY_BLUENESS - anchor[0] / anchor[1]) / (_ORDINARY_BLUENESS - _FADED_BLUENESS), 0, 1)
+    if not fading:
+        return unchanged
+    wanted = _NUCLEAR_HUE * anchor[1] * np.clip(_NUCLEAR_DENSITY / anchor[1], 1, _MAX_DARKENING)
+    gains = (wanted / anchor).clip(*_GAIN_LIMITS) ** fading
+    levels = from_density(to_density(np.arange(256)[:, None], sample.glass) * gains, sample.glass)
+    table = levels.clip(0, 255).round().astype(np.uint8)[None]
+    return lambda rgb: cv2.LUT(rgb, table)
+
+
+def _bluest_dark_density(sample: ColourSample) -> np.ndarray:
+    """The mean density of the bluest fifth of the darkest two fifths of the tissue."""
+    density = np.maximum(to_density(sample.stained[:: 1 + len(sample.stained) // 8000], sample.glass), 0.01)
+    dark = density[density[:, 1] >= np.percentile(density[:, 1], 60)]
+    blueness = dark[:, 0] / dark[:, 1]
+    return dark[blueness >= np.percentile(blueness, 80)].mean(axis=0)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from stainseg_monai import StainsegError
+from stainseg_monai.io.slides.slide import ArraySlide
+from stainseg_monai.stain.density import from_density, to_density
+from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.standardization import HEMATOXYLIN_FLOOR, fit_standardization
+
+
+def standardized(rgb, name=HEMATOXYLIN_FLOOR):
+    return fit_standardization(name, ColourSample.of(ArraySlide(rgb)))(rgb)
+
+
+@pytest.fixture(scope="module")
+def faded(tissue):
+    glass = ColourSample.of(ArraySlide(tissue[0])).glass
+    return from_density(to_density(tissue[0], glass) * [0.45, 1, 1.15], glass).clip(0, 255).astype(np.uint8)
+
+
+def test_an_ordinary_stain_is_left_exactly_as_it_is(tissue):
+    assert np.array_equal(standardized(tissue[0]), tissue[0])
+
+
+def test_a_red_scan_gets_its_nuclei_back_and_keeps_its_glass(tissue, faded):
+    rgb, nuclei, glass = tissue[0], tissue[1] > 0, tissue[0].min(axis=2) > 225
+    mended = standardized(faded)
+    before, after = (np.abs(image[nuclei].mean(0) - rgb[nuclei].mean(0)).sum() for image in (faded, mended))
+    assert after < 0.5 * before
+    assert np.abs(mended[glass].mean(0) - faded[glass].mean(0)).max() < 2
+
+
+def test_a_model_without_one_sees_the_pixels_as_they_are(faded):
+    assert np.array_equal(standardized(faded, None), faded)
+    with pytest.raises(StainsegError, match="newer stainseg"):
+        standardized(faded, "of the future")
