@@ -23,10 +23,11 @@ def test_an_ordinary_stain_is_left_exactly_as_it_is(tissue):
 
 
 def test_a_red_scan_gets_its_nuclei_back_and_keeps_its_glass(tissue, faded):
-    rgb, nuclei, glass = tissue[0], tissue[1] > 0, tissue[0].min(axis=2) > 225
+    nuclei, glass = tissue[1] > 0, tissue[0].min(axis=2) > 225
     mended = standardized(faded)
-    before, after = (np.abs(image[nuclei].mean(0) - rgb[nuclei].mean(0)).sum() for image in (faded, mended))
-    assert after < 0.5 * before
+    before, after = (to_density(image[nuclei].mean(0), image[glass].mean(0)) for image in (faded, mended))
+    assert before[0] / before[1] < 0.45
+    assert after / after[1] == pytest.approx([0.85, 1, 0.5], abs=0.08)
     assert np.abs(mended[glass].mean(0) - faded[glass].mean(0)).max() < 2
 
 
