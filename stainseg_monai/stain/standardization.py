@@ -18,7 +18,8 @@ PixelMap = Callable[[np.ndarray], np.ndarray]
 
 HEMATOXYLIN_FLOOR = "hematoxylin_floor"  # its name in metadata.json; other constants need another name
 _NUCLEAR_HUE, _NUCLEAR_DENSITY = np.array([0.85, 1.0, 0.5]), 1.4
-_ORDINARY_BLUENESS, _FADED_BLUENESS = 0.62, 0.5  # density in red over that in green
+_BLUENESS_SPAN = (0.5, 0.62)  # density in red over that in green: from faded to ordinary
+_DENSITY_SPAN = (0.5, 0.65)  # a paler image is more likely blood or stroma alone, in which no nuclei may be made
 _MAX_DARKENING, _GAIN_LIMITS = 1.8, (0.5, 3.0)
 
 
@@ -33,7 +34,7 @@ def fit_standardization(name: str | None, sample: ColourSample) -> PixelMap:
     if name is None or sample.is_blank:
         return unchanged
     anchor = _bluest_dark_density(sample)
-    fading = np.clip((_ORDINARY_BLUENESS - anchor[0] / anchor[1]) / (_ORDINARY_BLUENESS - _FADED_BLUENESS), 0, 1)
+    fading = np.interp(anchor[0] / anchor[1], _BLUENESS_SPAN, (1, 0)) * np.interp(anchor[1], _DENSITY_SPAN, (0, 1))
     if not fading:
         return unchanged
     wanted = _NUCLEAR_HUE * anchor[1] * np.clip(_NUCLEAR_DENSITY / anchor[1], 1, _MAX_DARKENING)

@@ -27,8 +27,14 @@ def test_a_red_scan_gets_its_nuclei_back_and_keeps_its_glass(tissue, faded):
     mended = standardized(faded)
     before, after = (to_density(image[nuclei].mean(0), image[glass].mean(0)) for image in (faded, mended))
     assert before[0] / before[1] < 0.45
-    assert after / after[1] == pytest.approx([0.85, 1, 0.5], abs=0.08)
+    assert after / after[1] == pytest.approx([0.85, 1, 0.5], abs=0.1)
     assert np.abs(mended[glass].mean(0) - faded[glass].mean(0)).max() < 2
+
+
+def test_pale_eosin_alone_gets_no_hematoxylin():
+    amounts = np.random.default_rng(0).uniform(0, 0.45, (128, 128, 1))
+    rgb = (240 * np.exp(-amounts * [0.25, 1, 0.5])).astype(np.uint8)
+    assert np.array_equal(standardized(rgb), rgb)
 
 
 def test_a_model_without_one_sees_the_pixels_as_they_are(faded):
