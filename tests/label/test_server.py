@@ -102,7 +102,7 @@ def test_info_lists_what_qupath_needs(qupath):
     info = qupath.info()
     assert {"our_H_E", "stainseg_fast", "stainseg_fast_research", "stainseg_teacher"} < set(info["models"])
     assert info["models"]["stainseg_fast"]["labels"] == {name: n for n, name in enumerate(CLASSES, start=1)}
-    assert list(info["strategies"]) == ["style", "uncertainty", "random"]
+    assert list(info["strategies"]) == ["random", "style", "uncertainty"]
     assert None not in info["trainers"]["stainseg_fast"]["config"].values()  # QuPath's dialog fails on a null
     assert [qupath.has_image(name) for name in (CASE, "tile", "other")] == [True, True, False]
 

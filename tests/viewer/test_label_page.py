@@ -40,7 +40,7 @@ class Editor:
 
     def __init__(self, page, port):
         self.page, self.url = page, f"http://127.0.0.1:{port}/"
-        page.set_default_timeout(200_000)
+        page.set_default_timeout(120_000)
 
     def open(self):
         self.page.goto("about:blank")
@@ -98,6 +98,13 @@ def overlap(first, second):
 @pytest.fixture
 def editor(page, client):
     return Editor(page, client.port)
+
+
+def test_training_without_labels_is_refused_with_the_reason(editor):
+    editor.open()
+    editor.page.click("#train")
+    editor.page.wait_for_selector(".notice:has-text('too few labels')")
+    assert editor.page.is_enabled("#train")
 
 
 def test_a_drawn_region_gets_the_outlines_that_other_clients_get(editor, client):
@@ -185,9 +192,7 @@ def test_a_submission_stores_the_outlines_their_types_and_what_was_not_judged(ed
 def test_suggested_regions_are_trained_on_and_an_earlier_round_comes_back(editor, client):
     page = editor.page
     editor.open()
-    page.click("#train")
-    page.wait_for_selector(".notice:has-text('too few labels')")
-    for _ in range(4):
+    for _ in range(3):
         page.keyboard.press("n")
         page.wait_for_selector("#draft-state:text-matches('^[1-9].*not yet')")
         # A lab that counts every nucleus as immune gives the model something to learn.
@@ -197,11 +202,13 @@ def test_suggested_regions_are_trained_on_and_an_earlier_round_comes_back(editor
         page.wait_for_selector("#tools button")
         page.click("#submit")
         page.wait_for_selector(".notice:has-text('Submitted')")
-    page.route("**/train/stainseg_fast?", lambda route: route.continue_(post_data='{"max_epochs": 2}'))
+    page.route("**/train/stainseg_fast?", lambda route: route.continue_(post_data='{"max_epochs": 1}'), times=1)
     page.click("#train")
-    page.wait_for_selector("#progress[max='50']")
+    page.wait_for_selector("#progress[max='25']")
     verdict = page.wait_for_selector("#rounds li:has-text('Round 1')").inner_text()
     assert "In use" in verdict and "typed right went from" in verdict
+    (entry,) = client.info()["train_stats"]["stainseg_fast"]["rounds"]
+    assert entry["types_after"] > entry["types_before"] + 0.05
     page.click("text=Use round 0")
     page.wait_for_selector("text=Use round 1")
     assert client.info()["train_stats"]["stainseg_fast"]["served"] == 0

@@ -131,7 +131,10 @@ def test_regions_are_named_as_text_and_lead_to_their_place(page, url, rows):
     left = page.locator("#regions li", has_text="<b>left</b>")
     assert f"{sum(float(row['x_px']) < 500 for row in rows)} nuclei" in left.inner_text()
     left.locator("button").click()
-    page.wait_for_function("() => location.hash.includes('x=250&y=350')")
+    page.wait_for_function("() => !location.hash.includes('x=550')")
+    height_um = 700 * 0.5
+    assert float(address(page)["scale"]) == pytest.approx(height_um / 752, rel=0.01)
+    assert 250 <= int(address(page)["x"]) < 400
 
 
 def test_ink_is_marked_on_the_slide_and_explained(page, url):

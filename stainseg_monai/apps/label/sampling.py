@@ -26,11 +26,11 @@ from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
 logger = logging.getLogger(__name__)
 
-# QuPath offers the first by default: the best in benchmarks/label_strategies.py.
+# Clients offer the first by default. It is the simplest, and no other clearly beats it in the simulation.
 STRATEGIES = {
+    "random": "Any region of tissue",
     "style": "A typical region of the stain style with the fewest labels",
     "uncertainty": "The region in which the model is least sure of its nuclei",
-    "random": "Any region of tissue",
 }
 _CANDIDATES = 24
 _MIN_STAINED = 0.2

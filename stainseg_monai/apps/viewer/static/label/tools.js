@@ -96,7 +96,7 @@ function addTypes(colours, onChoose) {
   if (!types.length) return;
   const choices = [...types, UNTYPED].map((kind, index) => {
     const digit = kind === UNTYPED ? 0 : index + 1;
-    const name = element("span", {}, kind === UNTYPED ? "type unclear" : kind);
+    const name = element("span", {}, kind === UNTYPED ? "unclear" : kind);
     if (digit < 10) onKey(`${digit}`, () => choose(kind));
     return { value: kind, label: [swatch(colours[kind]), name, digit < 10 ? key(`${digit}`) : ""] };
   });

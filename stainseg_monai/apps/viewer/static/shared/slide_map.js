@@ -12,8 +12,10 @@ export const flip = ([x, y]) => [x, -y];
 /** [left, top, right, bottom] on the slide to an extent of the map, or back. */
 export const flipBox = ([left, top, right, bottom]) => [left, -bottom, right, -top];
 
+/** Zoom to a box of the slide, clear of the overview. */
 export function showBox(map, box) {
-  map.getView().fit(flipBox(box), { padding: [24, 24, 24, 24] });
+  const overviewWidth = map.getViewport().querySelector(".overview")?.offsetWidth ?? 0;
+  map.getView().fit(flipBox(box), { padding: [24, 24 + overviewWidth, 24, 24] });
 }
 
 /** `slide` has `width`, `height`, `mpp` and the box that was `scanned`. */
