@@ -1,7 +1,7 @@
 """Does a normalizer help a classifier at another centre? python benchmarks/colon_patches.py
 
 Logistic regression on frozen ResNet-18 features learns tumour from one centre's colon patches, and is scored on the
-others'. Every patch is fitted alone and taken to the standard stain, so no centre is known in advance.
+others'. It uses every third patch. Each is fitted alone and taken to the standard stain.
 """
 
 import csv
@@ -20,7 +20,7 @@ from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.networks.imagenet import imagenet_resnet18
 from stainseg_monai.transforms import NormalizeStain
 
-NORMALIZERS = ("none", "reinhard", "vahadane", "guided")
+NORMALIZERS = ("none", "reinhard", "guided")
 
 
 @torch.inference_mode()
@@ -30,7 +30,8 @@ def features(resnet: torch.nn.Module, patches: np.ndarray, normalize: NormalizeS
 
 
 def main() -> None:
-    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))
+    torch.set_num_threads(1)
+    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))[::3]
     patches = np.stack([read_image(DATA / "colon" / row["path"]) for row in rows])
     is_tumour = np.array([row["label"] == "tumour" for row in rows])
     at = {name: np.array([row["centre"] == folder for row in rows]) for name, folder in CENTRES.items()}

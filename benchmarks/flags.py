@@ -43,18 +43,20 @@ def analysed(rgb: np.ndarray, mpp: float) -> tuple[np.ndarray, float, list[str]]
     for tile in tiles:
         sink.add(tile, 1)
     areas = np.concatenate([tile.table["area_um2"] for tile in tiles])
-    sink.finish(summary := {"nuclei": len(areas), "notes": []})
+    whole = areas[~np.concatenate([tile.table["on_border"] for tile in tiles]).astype(bool)]
+    measures = {"area_um2_median": np.median(whole) if len(whole) else None}
+    sink.finish(summary := {"nuclei": len(areas), "notes": [], "measures": measures})
     return areas, sum(tile.cover.tissue_mm2 for tile in tiles), summary["flags"]
 
 
 def fields() -> list[tuple[np.ndarray, float]]:
-    return [field for folder in FIELDS for field in images(folder, 10)]
+    return [field for folder in FIELDS for field in images(folder, 7)]
 
 
 def spacing() -> None:
     rows, originals = [], fields()
     truth = np.concatenate([analysed(*field)[0] for field in originals])
-    for mpp in (0.5, 0.8, 1.0, 1.15, 8 / 6, 1.6, 2.0):
+    for mpp in (0.5, 1.0, 8 / 6, 1.6, 2.0):
         reduced = (
             cv2.resize(rgb, None, fx=own / mpp, fy=own / mpp, interpolation=cv2.INTER_AREA) for rgb, own in originals
         )
@@ -68,7 +70,7 @@ def blur() -> None:
     rows, originals = [], fields()
     sharp = [analysed(np.ascontiguousarray(rgb[:, rgb.shape[1] // 2 :]), mpp) for rgb, mpp in originals]
     whole = [analysed(*field) for field in originals]
-    for sigma in (0.5, 1.0, 1.5, 2.0, 4.0):
+    for sigma in (1.0, 2.0, 4.0):
         results = []
         for rgb, mpp in originals:
             blurred, half = rgb.copy(), np.s_[:, : rgb.shape[1] // 2]
@@ -86,8 +88,7 @@ def blur() -> None:
 def scale() -> None:
     originals = fields()
     shares = {
-        factor: np.mean(["scale" in analysed(rgb, mpp * factor)[2] for rgb, mpp in originals])
-        for factor in (0.25, 0.5, 1, 2, 4)
+        factor: np.mean(["scale" in analysed(rgb, mpp * factor)[2] for rgb, mpp in originals]) for factor in (0.5, 1, 2)
     }
     print_table(
         ["Stated over true pixel size", "Flagged"], [(factor, f"{share:.0%}") for factor, share in shares.items()]
@@ -103,7 +104,7 @@ def ordinary() -> None:
     ]
     rows = []
     for folder in sorted(str(path.relative_to(DATA)) for path in sets if path.is_dir()):
-        flags = [analysed(*image)[2] for image in images(folder, 60)]
+        flags = [analysed(*image)[2] for image in images(folder, 30)]
         counts = Counter(flag for raised in flags for flag in raised)
         rows.append([folder, len(flags), sum(map(bool, flags)), *(counts[flag] for flag in FLAGS)])
     print_table(["Set", "Images", "Flagged", *FLAGS], [*rows, ["All", *np.sum([row[1:] for row in rows], axis=0)]])

@@ -132,6 +132,11 @@ def test_another_stain_is_flagged_and_unchanged(second, summary_of, analyzer):
     assert np.array_equal(analyzer(rgb, 0.5).normalized, rgb)
 
 
+@pytest.mark.parametrize("stated", [0.22, 1.0])
+def test_a_pixel_size_that_the_nuclei_contradict_is_flagged(stated, summary_of):
+    assert "scale" in summary_of(FIELD, stated)["flags"]
+
+
 def test_pixels_too_coarse_to_count_in_are_refused(analyzer):
     with pytest.raises(StainsegError, match=r"too coarse.*stainseg normalize"):
         analyzer(FIELD[::4, ::4], 2)

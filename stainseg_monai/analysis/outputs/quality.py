@@ -43,6 +43,7 @@ class QualitySink(Sink):
             flags.BLUR: excluded["blur"] >= notable_mm2,
             flags.FOLD: excluded["fold"] >= notable_mm2,
             flags.PEN: excluded["ink"] >= min(notable_mm2, _STROKE_MM2),
+            flags.SCALE: flags.contradicts_pixel_size(summary["nuclei"], summary["measures"]["area_um2_median"]),
             flags.NO_H_AND_E: sample.is_blank,
         }
         summary["flags"] = [name for name in flags.FLAGS if raised.get(name)]
