@@ -24,12 +24,12 @@ GUIDED = "guided"
 # Textbook H&E on a scanner's usual glass: blue-violet nuclei in pink stroma.
 STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (112, 82, 152), (224, 157, 196)
 
-_NUCLEAR_BAND, _TISSUE_BAND = (0.5, 0.9), (0.45, 0.87)  # the quantiles of strength that each anchor averages
+_NUCLEAR_BAND, _TISSUE_BAND = (0.42, 0.9), (0.45, 0.87)  # the quantiles of strength that each anchor averages
 _MAX_PIXELS, _MIN_PIXELS = 12_000, 20
 _MAX_GAIN = 3.0
 # The tissue's colour depends on what tissue it is, so it also follows the nuclei, which vary less.
-_HUE_FROM_NUCLEI, _BLEND_RANGE = 0.24, (0.3, 1.35)
-_MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.45, 0.05
+_HUE_FROM_NUCLEI, _BLEND_RANGE = 0.24, (0.41, 1.05)
+_MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.5, 0.05
 
 
 class GuidePixels(NamedTuple):
