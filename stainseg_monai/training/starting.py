@@ -55,7 +55,13 @@ class StartingModel:
     @property
     def settings(self) -> dict[str, Any]:
         """What the trained bundle's metadata takes over; None stands for an absent setting."""
-        return {name: self._basis.settings.get(name) for name in KEPT_SETTINGS}
+        kept = {name: self._basis.settings.get(name) for name in KEPT_SETTINGS}
+        # A generator has to restain the pixels as they were scanned.
+        return kept | ({"standardization": None} if self._bundle.spec.restains else {})
+
+    @property
+    def standardization(self) -> str | None:
+        return self.settings["standardization"]
 
     @property
     def mpp(self) -> float:

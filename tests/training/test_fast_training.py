@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from monai.transforms import Compose
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from stainseg_monai import Analyzer, StainsegError
@@ -13,6 +14,8 @@ from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.model_spec import network_geometry
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.networks.loading import read_weights
+from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.standardization import HEMATOXYLIN_FLOOR, fit_standardization
 from stainseg_monai.training import CropDataset, LabelledFields
 from stainseg_monai.transforms import RandChromatind, RandFieldCropd, RandStain
 from tests.training.helpers import ONE_STEP, assert_stores_none_of, at_step, checkpoint, train_fast
@@ -91,6 +94,25 @@ def test_retention_holds_the_weights_near_their_start(trained, labelled, tmp_pat
 
     assert 0 < drift(10) < 0.6 * drift(0)
     assert_stores_none_of(tmp_path, "Roe")
+
+
+@pytest.mark.usefixtures("no_exports")
+def test_a_run_keeps_its_starts_standardization_and_applies_it_once(trained, labelled, tmp_path):
+    start, data = shutil.copytree(trained[0], tmp_path / "start"), shutil.copytree(labelled, tmp_path / "data")
+    metadata = json.loads((start / "configs/metadata.json").read_text())
+    metadata["stainseg"]["standardization"] = HEMATOXYLIN_FLOOR
+    (start / "configs/metadata.json").write_text(json.dumps(metadata))
+    for file in (data / "images").iterdir():
+        rgb = np.array(Image.open(file))
+        rgb[..., 0] = 243 * (rgb[..., 0] / 243) ** 0.4  # faded hematoxylin
+        Image.fromarray(rgb).save(file)
+    trainer = train_fast(data, tmp_path / "out", init=start, **ONE_STEP)
+    assert Bundle(tmp_path / "out").spec.standardization == HEMATOXYLIN_FLOOR
+    for dataset in (trainer.loader.datasets["labelled"], trainer.validator.dataset):
+        with dataset.data[0]["source"].open() as slide:
+            raw, standardize = slide.read(slide.bounds), fit_standardization(HEMATOXYLIN_FLOOR, ColourSample.of(slide))
+        assert np.array_equal(dataset.fields[0]["image"], standardize(raw))
+        assert not np.array_equal(raw, standardize(raw))
 
 
 def test_crops_keep_labels_on_their_nuclei(labelled):

@@ -3,4 +3,5 @@
     data: $mixed((@fields.train, 1 - @pseudo_share), (@pseudo.labelled, @pseudo_share))
     transform: "@train::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
     seed: "@seed"

@@ -5,6 +5,7 @@ validate:
     data: $@fields.validation
     transform: "@validate::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
   inferer: {_target_: SimpleInferer}
   postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: $@spec.thresholds, channels: $@spec.channels}
   evaluator:

@@ -85,6 +85,7 @@ train:
     data: $mixed((@fields.train, 1 - @pseudo_share), (@pseudo.labelled, @pseudo_share))
     transform: "@train::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
     seed: "@seed"
   dataloader:
     _target_: stainseg_monai.training.CropLoader
@@ -143,6 +144,7 @@ validate:
     data: $@fields.validation
     transform: "@validate::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
   inferer: {_target_: SimpleInferer}
   postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: $@spec.thresholds, channels: $@spec.channels}
   evaluator:

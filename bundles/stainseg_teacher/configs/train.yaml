@@ -100,6 +100,7 @@ train:
     data: $mixed((@fields.train, 1 - @pseudo_share), (@pseudo.labelled, @pseudo_share))
     transform: "@train::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
     seed: "@seed"
   source:
     _target_: stainseg_monai.training.CropDataset
@@ -188,6 +189,7 @@ validate:
     data: $@fields.validation
     transform: "@validate::preprocessing"
     mpp: "@mpp"
+    standardization: $@start.standardization
   inferer: {_target_: SimpleInferer}
   postprocessing: {_target_: stainseg_monai.transforms.DecodeNucleid, thresholds: $@spec.thresholds, channels: $@spec.channels}
   evaluator:

@@ -25,16 +25,24 @@ class FieldDataset(Dataset):
         data: listed fields, or items with `image` and `label` paths.
         transform: is applied to a loaded field each time that it is asked for.
         mpp: the µm per pixel of items with paths; a listed field knows its own.
+        standardization: the model's, from its metadata. It is applied on loading, so `transform` must not apply it.
     """
 
-    def __init__(self, data: Sequence[Mapping[str, Any]], transform: Callable, mpp: float | None = None) -> None:
+    def __init__(
+        self,
+        data: Sequence[Mapping[str, Any]],
+        transform: Callable,
+        mpp: float | None = None,
+        standardization: str | None = None,
+    ) -> None:
         self.data, self.transform = [as_field(item, mpp) for item in data], transform
+        self.standardization = standardization
 
     @cached_property
     def fields(self) -> list[Field]:
         if not self.data:
             raise StainsegError("no fields to learn from or validate on; check dataset_dir and any split column")
-        return list(load_fields(self.data))
+        return list(load_fields(self.data, self.standardization))
 
     @property
     def classes(self) -> list[str]:
@@ -72,12 +80,18 @@ class CropDataset(FieldDataset):
         transform: cuts a crop from a loaded field and augments it.
         mpp: as for `FieldDataset`.
         seed: sets the order of crops.
+        standardization: as for `FieldDataset`.
     """
 
     def __init__(
-        self, data: Sequence[Mapping[str, Any]], transform: Compose, mpp: float | None = None, seed: int = 0
+        self,
+        data: Sequence[Mapping[str, Any]],
+        transform: Compose,
+        mpp: float | None = None,
+        seed: int = 0,
+        standardization: str | None = None,
     ) -> None:
-        super().__init__(data, transform, mpp)
+        super().__init__(data, transform, mpp, standardization)
         self._random = np.random.RandomState()
         self.seed = seed
         for step in transform.transforms:

@@ -15,7 +15,7 @@ also gets `label` (H×W ids, negative where unannotated) and `nuclei_labels`, th
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -33,6 +33,7 @@ from stainseg_monai.io.sources import Source
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.standardization import fit_standardization
 
 Field = dict[str, Any]
 
@@ -59,12 +60,23 @@ def mixed(*groups: tuple[Sequence[Field], float]) -> list[Field]:
     ]
 
 
-def load_fields(items: Iterable[Field]) -> Iterator[Field]:
-    """Read pixels and labels, opening a file once for each run of fields from it."""
+def load_fields(items: Iterable[Field], standardization: str | None = None) -> Iterator[Field]:
+    """Read pixels and labels, opening a file once for each run of fields from it.
+
+    Args:
+        items: listed fields.
+        standardization: the model's, from its metadata. As in a run, it is fitted to the whole image, not the field.
+    """
     for source, group in groupby(items, key=lambda item: item["source"]):
         with source.open() as slide:
+            standardize = standardizer(slide, standardization)
             for item in group:
-                yield _keep_part(_prepared(_read(slide, item)))
+                yield _keep_part(_prepared(_read(slide, item), standardize))
+
+
+def standardizer(slide: Slide, standardization: str | None) -> Callable[[np.ndarray], np.ndarray]:
+    """The colour mapping that a model with this `standardization` expects on the slide's pixels."""
+    return fit_standardization(standardization, ColourSample.of(slide)) if standardization else np.asarray
 
 
 def _read(slide: Slide, item: Field) -> Field:
@@ -95,11 +107,11 @@ def _check_sizes(path: Path | None, labels: np.ndarray, pixel_size: PixelSize) -
         )
 
 
-def _prepared(field: Field) -> Field:
+def _prepared(field: Field, standardize: Callable[[np.ndarray], np.ndarray]) -> Field:
     """Give a field's pixels the colours that the network is to see."""
     if "restain_to" in field:
         return {**field, "image": _in_stain(field["image"], Reference.open(field["restain_to"]))}
-    return field
+    return {**field, "image": standardize(field["image"])}
 
 
 def _in_stain(rgb: np.ndarray, reference: Reference) -> np.ndarray:

@@ -161,7 +161,9 @@ class FieldEvaluator(Evaluator):
 def evaluator_of(bundle: Bundle, fields: Sequence[Field], device: torch.device) -> FieldEvaluator:
     """An evaluator of a stored model, on fields that are prepared as that model needs them."""
     spec = bundle.spec
-    dataset = FieldDataset(fields, ToModelGridd(model_mpp=spec.mpp, stride_px=spec.stride_px))
+    dataset = FieldDataset(
+        fields, ToModelGridd(model_mpp=spec.mpp, stride_px=spec.stride_px), None, spec.standardization
+    )
     network, decode = load_network(bundle).to(device), DecodeNucleid(thresholds=spec.thresholds, channels=spec.channels)
     return FieldEvaluator(device, dataset, network, SimpleInferer(), decode)
 

@@ -48,6 +48,7 @@ class ExampleMaker:
 
     def __init__(self, network: Any, spec: ModelSpec, classes: Sequence[str], views: int) -> None:
         self._network, self._classes, self._views = network.eval(), classes, ALL_VIEWS[:views]
+        self.standardization = spec.standardization  # the fields must be loaded with it
         self._to_grid = ToModelGridd(model_mpp=spec.mpp, stride_px=spec.stride_px)
         self._decode = DecodeNucleid(thresholds=spec.thresholds, channels=spec.channels)
         self._restain = RandStain(prob=1.0, strength=_STAIN_STRENGTH)

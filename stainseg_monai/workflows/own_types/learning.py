@@ -115,7 +115,9 @@ def _survey(fields: Sequence[Field], model_mpp: float) -> tuple[list[str], float
 
 
 def _pool(fields: Sequence[Field], maker: ExampleMaker, types: Sequence[str]) -> _Pooled:
-    made = [(field, maker(loaded)) for field, loaded in zip(fields, load_fields(fields), strict=True)]
+    made = [
+        (field, maker(loaded)) for field, loaded in zip(fields, load_fields(fields, maker.standardization), strict=True)
+    ]
     if missed := sum(examples.missed for _, examples in made if examples):
         logger.info("Passing over %s where the model finds no nucleus", counted(missed, "classed place"))
     found = [(field, examples) for field, examples in made if examples and len(examples.classes)]
@@ -159,10 +161,13 @@ def _cross_validate(
 
     as_classes = type_numbers(np.array(starting_types, object), types).astype(np.intp) - 1
     if (as_classes >= 0).sum() == len(types):
-        rival, guessed = "the starting model's own types", as_classes[pooled.starting_types]
-    else:
-        rival, guessed = "always naming the commonest class", np.full(count, np.bincount(pooled.classes).argmax())
-    before, after = ([np.mean((named == pooled.classes)[fold]) for fold in folds] for named in (guessed, given))
+        rival, was_right = "the starting model's own types", as_classes[pooled.starting_types] == pooled.classes
+    else:  # the same in every fold, or the folds' different mixes of classes would count as uncertainty
+        rival, was_right = (
+            "always naming the commonest class",
+            np.full(count, np.bincount(pooled.classes).max() / count),
+        )
+    before, after = ([np.mean(right[fold]) for fold in folds] for right in (was_right, given == pooled.classes))
     data = f"{count} classed nuclei, cross-validated"
     if key:
         data += f" over {counted(len(fold_of), _UNITS[key])}"

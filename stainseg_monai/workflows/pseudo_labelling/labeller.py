@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from itertools import groupby
 from pathlib import Path
@@ -20,11 +20,12 @@ from stainseg_monai.core.atomic import whole_folder
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.options import Options
 from stainseg_monai.io.annotations.annotations import UNANNOTATED
+from stainseg_monai.io.sources import Source
 from stainseg_monai.io.tables import write_table
 from stainseg_monai.nuclei.augmentation import FLIPS
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.targets import FOREGROUND
-from stainseg_monai.training.data.fields import Field, load_fields
+from stainseg_monai.training.data.fields import Field, load_fields, standardizer
 from stainseg_monai.training.data.fingerprints import source_digest
 from stainseg_monai.training.data.pseudo_labels import INDEX, PSEUDO_LABEL_FORMAT
 from stainseg_monai.training.run_folder import require_empty
@@ -60,6 +61,7 @@ class PseudoLabeller:
         self._detector = Detector(Options(model=model, device=device))
         self._spec = self._detector.spec
         self._to_grid = ToModelGridd(model_mpp=self._spec.mpp)
+        self._standardizers: dict[Source, Callable[[np.ndarray], np.ndarray]] = {}
         self._decoder = Decoder.from_spec(self._spec, **self._rule.thresholds)
 
     def write(self, patches: Sequence[Field], folder: Path, limit: int | None = None, seconds: float = np.inf) -> None:
@@ -98,8 +100,11 @@ class PseudoLabeller:
         logger.info("Kept %d of %d patches; %s says why", len(kept), len(patches), folder / "record.csv")
 
     def label(self, field: Field) -> Labelled:
-        """Label one loaded field."""
-        item = self._to_grid({**field})
+        """Label one loaded field, whose pixels are as they were scanned."""
+        if (source := field["source"]) not in self._standardizers:
+            with source.open() as slide:
+                self._standardizers[source] = standardizer(slide, self._spec.standardization)
+        item = self._to_grid({**field, "image": self._standardizers[source](field["image"])})
         rgb, placement = to_picture(item["image"]), item["placement"]
         views = [self._detector.infer(rgb)]
         restained = to_picture(views[0][self._spec.colour_channels]) if self._spec.restains else None
