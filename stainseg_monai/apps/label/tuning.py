@@ -73,7 +73,6 @@ def train_round(
             entry = rounds.record(candidate, outcome)
         finally:
             shutil.rmtree(scratch)
-            rounds.forget_progress()
     logger.info("%s: %s", rounds.name, rounds.summary())
     return entry
 

@@ -36,9 +36,10 @@ class DensityMap:
         return {**self._picture(_on_ramp(self._density / self._highest)), "range": [0, self._highest]}
 
     def by_type(self, types: np.ndarray, colours: Sequence[str]) -> dict[str, Any]:
-        """The colour of each place's commonest type."""
-        commonest = np.argmax([self._per_mm2(types == code) for code in range(len(colours))], axis=0)
-        return self._picture(np.array([ImageColor.getrgb(colour) for colour in colours], np.uint8)[commonest])
+        """A blend of the types' colours. Squared densities let a clear majority show, and an even mix look mixed."""
+        weights = np.dstack([self._per_mm2(types == code) ** 2 for code in range(len(colours))])
+        blend = weights @ np.array([ImageColor.getrgb(colour) for colour in colours], np.float32)
+        return self._picture((blend / np.maximum(weights.sum(axis=2, keepdims=True), 1e-6)).astype(np.uint8))
 
     def by_mean(self, values: np.ndarray, low: float, high: float) -> dict[str, Any]:
         """The local mean of a measurement, which has no NaN."""

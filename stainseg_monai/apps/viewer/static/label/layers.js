@@ -9,7 +9,6 @@ const STYLES = {
   submitted: {
     "stroke-color": "#0a7d33",
     "stroke-width": 2,
-    "fill-color": "#0a7d3322",
     "text-value": "Submitted",
     ...LABEL,
   },

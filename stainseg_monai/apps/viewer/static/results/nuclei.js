@@ -62,8 +62,8 @@ export function addNuclei(map, result) {
     loaded = { ...loaded, [near.source ? "outlines" : "density"]: chosen };
     layer.setSource(chosen.source);
     colouring.showScale(chosen.answer);
-    const commonest = !chosen.answer.range ? "Each place has the colour of its commonest type. " : "";
-    show(layer, near.source ? "Click a nucleus for its measurements." : `${commonest}Zoom in for outlines.`);
+    const blending = !chosen.answer.range ? "Where types mix, their colours blend. " : "";
+    show(layer, near.source ? "Click a nucleus for its measurements." : `${blending}Zoom in for outlines.`);
     map.once("rendercomplete", () => {
       if (ticket === latest) byId("nuclei").ariaBusy = false;
     });
