@@ -1,6 +1,5 @@
 """From pixels to nuclei: the network, test-time augmentation and the instance decoder."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +11,7 @@ from stainseg_monai.nuclei.augmentation import ALL_VIEWS, mean_over_views
 from stainseg_monai.nuclei.decoder import Decoder, Placement
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.sampling import ColourSample
-
-PixelMap = Callable[[np.ndarray], np.ndarray]
-
-
-def unchanged(rgb: np.ndarray) -> np.ndarray:
-    return rgb
+from stainseg_monai.stain.standardization import PixelMap, fit_standardization, unchanged
 
 
 class Patch(NamedTuple):
@@ -65,7 +59,7 @@ class Detector(Model):
 
     def standardization(self, sample: ColourSample) -> PixelMap:
         """The colour mapping that the network expects on this slide's pixels. It is fitted once for each slide."""
-        return unchanged
+        return fit_standardization(self.spec.standardization, sample)
 
     def preprocess(self, patch: Patch) -> np.ndarray:
         """The network's input, as H×W×3 uint8 on its grid."""
