@@ -7,20 +7,21 @@ DEPLOY_PYTHON = ulimit -s 32768 && \
 	$(DEPLOY_BIN)/python
 
 # Paths reach the shell as variables and unexpanded, so that they stay text and are never echoed.
-unexport INPUT OUTPUT MODEL NORMALIZER DEVICE TAG
+unexport INPUT OUTPUT MODEL NORMALIZER DEVICE OPTIONS TAG
 deploy: export DEPLOY_INPUT := $(value INPUT)
 deploy: export DEPLOY_OUTPUT := $(value OUTPUT)
 deploy: export DEPLOY_NORMALIZER := $(value NORMALIZER)
 deploy: export DEPLOY_DEVICE := $(value DEVICE)
+deploy: export DEPLOY_OPTIONS := $(value OPTIONS)
 deploy package-deploy: export DEPLOY_MODEL := $(value MODEL)
 package-deploy: export DEPLOY_TAG := $(value TAG)
 
 .PHONY: deploy package-deploy test-deploy
 
-# make deploy INPUT=DIR OUTPUT=DIR [MODEL=M] [NORMALIZER=N] [DEVICE=D]
+# make deploy INPUT=DIR OUTPUT=DIR [MODEL=M] [NORMALIZER=N] [DEVICE=D] [OPTIONS="--workers 4"]
 deploy: $(DEPLOY_READY)
 	@$(DEPLOY_PYTHON) -m stainseg_monai.apps.deploy --input="$$DEPLOY_INPUT" --output="$$DEPLOY_OUTPUT" \
-		--model="$$DEPLOY_MODEL" --normalizer="$$DEPLOY_NORMALIZER" --device="$$DEPLOY_DEVICE"
+		--model="$$DEPLOY_MODEL" --normalizer="$$DEPLOY_NORMALIZER" --device="$$DEPLOY_DEVICE" $$DEPLOY_OPTIONS
 
 # make package-deploy [MODEL=M] [TAG=T]
 package-deploy: $(DEPLOY_READY)

@@ -12,6 +12,7 @@ from typing import Any
 
 import fire
 
+from stainseg_monai.commands.distilling import train_distil
 from stainseg_monai.commands.evaluating import evaluate
 from stainseg_monai.commands.normalizing import normalize
 from stainseg_monai.commands.options import STARTED
@@ -28,7 +29,7 @@ from stainseg_monai.commands.training import (
 )
 from stainseg_monai.commands.upgrading import upgrade
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.process import tune_process
+from stainseg_monai.core.process import keep_freed_memory, tune_process
 from stainseg_monai.core.version import __version__
 from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 
@@ -39,6 +40,7 @@ COMMANDS: dict[str, Any] = {
     "train": {
         **{name: train_command(name) for name in ("fast", "teacher", "student")},
         "types": train_types,
+        "distil": train_distil,
         "3sgan": train_3sgan,
         "hdgan": train_hdgan,
         "mil": train_mil,
@@ -105,7 +107,9 @@ def _dispatch(words: list[str]) -> None:
         print(re.sub(r" +(Type: .*|Default: None)\n", "", text).replace(f"'{name}'", name))
     else:
         checked = _checked(command, words)
-        if name.split()[1] != "train":  # training keeps OpenCV's threads
+        if name.split()[1] == "train":  # training keeps OpenCV's threads
+            keep_freed_memory()
+        else:
             tune_process()
         fire.Fire(command, checked, name)
 

@@ -11,7 +11,7 @@ from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.io.annotations.regions import Region
 from stainseg_monai.nuclei.instances import Nuclei, ranges
 from stainseg_monai.nuclei.measurements import Table, measure_shapes, touches_edge
-from stainseg_monai.stain.density import stain_basis, to_density
+from stainseg_monai.stain.density import to_density
 from stainseg_monai.stain.reference import Reference
 
 # Scripts may rely on the places of the columns, so new ones go last.
@@ -65,8 +65,7 @@ class Measurer:
         # 256×1×3: what each level of each channel adds to the stain's density.
         levels = to_density(np.arange(256)[:, None, None], glass)
         self._hematoxylin = (levels * reference.hematoxylin_weights).astype(np.float32)
-        eosin_weights = np.linalg.inv(stain_basis(reference.descriptions["macenko"]["stains"]))[:, 1]
-        self._eosin = (levels * eosin_weights).astype(np.float32)
+        self._eosin = (levels * reference.eosin_weights).astype(np.float32)
 
     def __call__(self, nuclei: Nuclei, normalized: np.ndarray, window: Box, foreground: Foreground | None) -> Table:
         """Every column but `id` and `nearest_neighbour_um`, which depend on other tiles. Text is in object arrays."""

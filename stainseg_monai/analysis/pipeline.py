@@ -10,7 +10,6 @@ from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.normalizers import open_normalizer
 from stainseg_monai.analysis.tiling import default_workers
 from stainseg_monai.core.options import Options
-from stainseg_monai.stain.reference import Reference
 
 
 class Pipeline:
@@ -49,16 +48,3 @@ class Pipeline:
             **self.options.recorded,
             **self.detector.runtime.description,
         }
-
-    @property
-    def reference(self) -> Reference:
-        return self.normalizer.reference
-
-    @property
-    def normalizer_id(self) -> str:
-        return self.normalizer.id
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("device", "quality", "tile_size", "precision"):
-            return getattr(self.options, name)
-        raise AttributeError(name)

@@ -33,11 +33,6 @@ class Tile(NamedTuple):
     interior: Box
     window: Box
 
-    def cell_centres(self, grid: ModelGrid) -> tuple[np.ndarray, ...]:
-        """The x and the y of each cell of the window, in image pixels."""
-        columns, rows = self._cell_edges(grid)
-        return np.meshgrid(columns[:-1] + grid.x / 2, rows[:-1] + grid.y / 2)
-
     def interior_pixels(self, grid: ModelGrid) -> np.ndarray:
         """How many of the interior's pixels lie in each cell of the window."""
         columns, rows = self.interior_edges(grid)
@@ -45,12 +40,9 @@ class Tile(NamedTuple):
 
     def interior_edges(self, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray]:
         """The x and the y of the lines between the window's cells, moved into the interior."""
-        (columns, rows), (left, top, right, bottom) = self._cell_edges(grid), self.interior
-        return columns.clip(left, right), rows.clip(top, bottom)
-
-    def _cell_edges(self, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray]:
-        left, top, right, bottom = self.window.snap(*grid)
-        return np.arange(left, right + 1, grid.x), np.arange(top, bottom + 1, grid.y)
+        (left, top, right, bottom), inner = self.window.snap(*grid), self.interior
+        columns, rows = np.arange(left, right + 1, grid.x), np.arange(top, bottom + 1, grid.y)
+        return columns.clip(inner.left, inner.right), rows.clip(inner.top, inner.bottom)
 
 
 def plan_tiles(

@@ -1,6 +1,10 @@
 """Settings of the whole process. Only our own commands apply them, never the library in someone else's program."""
 
-from stainseg_monai.core.memory import keep_freed_memory
+import ctypes
+import platform
+from functools import cache
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
@@ -9,3 +13,13 @@ def tune_process() -> None:
 
     keep_freed_memory()
     cv2.setNumThreads(1)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Each step or tile frees and asks for the same large arrays, which glibc would have the kernel clear each time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other threads' heaps ignore the threshold

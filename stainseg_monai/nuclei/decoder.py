@@ -77,17 +77,6 @@ class Decoder:
         """The model's own decoder, with any `thresholds` in place of its own."""
         return cls(**{**spec.thresholds, **thresholds}, type_channels=spec.type_channels)
 
-    def __call__(
-        self,
-        maps: np.ndarray,
-        tissue: np.ndarray,
-        grid: ModelGrid,
-        pixel_size: PixelSize,
-        window: Box,
-        is_inked: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-    ) -> Nuclei:
-        return self.decode(maps, Placement(grid, pixel_size, window, tissue, None, is_inked))
-
     def decode(self, maps: np.ndarray, placement: Placement) -> Nuclei:
         """The nuclei in a network's C×H×W float32 output, in the image's coordinates."""
         grid, window, interior = placement.grid, placement.window, placement.interior or placement.window
@@ -101,32 +90,36 @@ class Decoder:
         if not owned.any():
             return Nuclei.none()
 
-        pixel, seed_number = self._assign(maps, seed_y, seed_x, owned)
-        coarse = np.zeros(maps.shape[1:], seed_number.dtype)
-        coarse.reshape(-1)[pixel] = seed_number
+        coarse = self._assign(maps, seed_y, seed_x, owned)
         inside = slice(window.height), slice(window.width)
         is_nucleus = grid.to_image(maps[FOREGROUND])[inside] > _logit(self.foreground)
         bordered = np.zeros((window.height + 2, window.width + 2), coarse.dtype)
         np.multiply(grid.labels_to_image(coarse)[inside], is_nucleus, out=bordered[1:-1, 1:-1])
         nuclei, numbers = trace(bordered, self.min_area_um2 / placement.pixel_size.area)
-        logits = maps[CENTRE, seed_y[numbers - 1], seed_x[numbers - 1]].astype(np.float64)
+        seeds = (seed_y * maps.shape[2] + seed_x)[numbers - 1]
+        logits = maps[CENTRE].take(seeds).astype(np.float64)
         nuclei = nuclei.with_attributes(confidence=1 / (1 + np.exp(-logits)))
         if len(self.type_channels) and len(nuclei):
-            shares = self._type_probabilities(maps, pixel, seed_number, numbers)
+            shares = self._type_probabilities(maps, coarse, seeds, numbers)
             nuclei = nuclei.with_attributes(type=shares.argmax(axis=0), type_confidence=shares.max(axis=0))
         return nuclei.shifted(window.left, window.top)
 
     def _type_probabilities(
-        self, maps: np.ndarray, pixel: np.ndarray, seed_number: np.ndarray, wanted: np.ndarray
+        self, maps: np.ndarray, coarse: np.ndarray, seeds: np.ndarray, wanted: np.ndarray
     ) -> np.ndarray:
-        """Types × nuclei: each type's mean probability over the foreground pixels of the seeds numbered `wanted`."""
-        planes = maps.reshape(len(maps), -1)
-        # The margin that `_assign` adds has next to no weight. It decides only for a nucleus with no other pixel.
-        weight = np.where(planes[FOREGROUND].take(pixel) > _logit(self.foreground), np.float32(1), np.float32(1e-6))
-        logits = np.stack([planes[channel].take(pixel) for channel in self.type_channels])
+        """Types × nuclei: each type's mean probability over the nuclei whose numbers in `coarse` are `wanted`.
+
+        Types are predicted at a quarter of the maps' size, so every second row and column is enough. Each seed, given
+        as a flat index, counts for next to nothing, and so decides only for a sliver that lies between those.
+        """
+        numbers = coarse[::2, ::2] * (maps[FOREGROUND, ::2, ::2] > _logit(self.foreground))
+        y, x = np.divmod(sampled := np.flatnonzero(numbers), numbers.shape[1])
+        pixel = np.concatenate([2 * (y * maps.shape[2] + x), seeds])
+        owner = np.concatenate([numbers.take(sampled).astype(np.intp), wanted])
+        logits = np.stack([maps[channel].take(pixel) for channel in self.type_channels])
         odds = np.exp(logits - logits.max(axis=0))
-        odds *= weight / odds.sum(axis=0)
-        owner = seed_number.astype(np.intp)
+        odds /= odds.sum(axis=0)
+        odds[:, len(sampled) :] *= 1e-6
         totals = np.stack([np.bincount(owner, one_type)[wanted] for one_type in odds])
         return totals / totals.sum(axis=0)
 
@@ -138,10 +131,8 @@ class Decoder:
         near_tissue = cv2.dilate(tissue.astype(np.uint8), np.ones((3, 3), np.uint8))[y // CELL, x // CELL] > 0
         return y[near_tissue], x[near_tissue]
 
-    def _assign(
-        self, maps: np.ndarray, seed_y: np.ndarray, seed_x: np.ndarray, owned: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The foreground's flat indices, and each one's seed, numbered from 1; 0 if it is out of reach or not owned."""
+    def _assign(self, maps: np.ndarray, seed_y: np.ndarray, seed_x: np.ndarray, owned: np.ndarray) -> np.ndarray:
+        """Each pixel's seed, numbered from 1, on the network's grid; 0 where it is out of reach or not owned."""
         height, width = maps.shape[1:]
         reach = int(self.reach_px)
         stride = width + 2 * reach
@@ -158,4 +149,6 @@ class Decoder:
         y, x = np.divmod(pixel, width)
         x += np.rint(maps[OFFSET_X].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
         y += np.rint(maps[OFFSET_Y].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
-        return pixel, nearest[(y.clip(0, height - 1) + reach) * stride + x.clip(0, width - 1) + reach]
+        assigned = np.zeros(height * width, numbers.dtype)
+        assigned[pixel] = nearest[(y.clip(0, height - 1) + reach) * stride + x.clip(0, width - 1) + reach]
+        return assigned.reshape(height, width)

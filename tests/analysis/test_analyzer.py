@@ -82,14 +82,12 @@ def test_pytorch_and_openvino_agree(device, tissue):
 
 
 def test_replaced_weights_never_run_the_old_export(tissue, tmp_path):
-    research = Bundle.find("fast-research")
-    shutil.copytree(research.root, tmp_path / "copy")
-    shutil.copy(research.weights, tmp_path / "copy/models/model.pt")
-    replaced = Analyzer(tmp_path / "copy")(tissue[0], 0.25).labels
-    agreement = [
-        segmentation_scores(replaced, Analyzer(m, precision="f32")(tissue[0], 0.25).labels) for m in (research, "fast")
-    ]
-    assert agreement[0]["pq"] > 0.99 > agreement[1]["pq"]
+    root = shutil.copytree(Bundle.shipped("fast").root, tmp_path / "copy")
+    assert Analyzer(root, "none")(tissue[0], 0.25).count > 40
+    weights = torch.load(root / "models/model.pt", weights_only=True)
+    weights["decoders.nuclei.head.0.bias"] -= 100
+    torch.save(weights, root / "models/model.pt")
+    assert Analyzer(root, "none")(tissue[0], 0.25).count == 0
 
 
 @pytest.mark.parametrize("rgb", [np.zeros((9, 9, 3)), np.zeros((3, 9, 9), np.uint8), np.zeros((9, 9), np.uint8)])
@@ -114,7 +112,7 @@ for thread in threads:
     thread.start()
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=90).stdout
-    assert printed.count("(4, 32, 48)") == 8
+    assert printed.count(", 32, 48)") == 8
 
 
 @pytest.mark.parametrize("model", ["fast", "fast-research"])

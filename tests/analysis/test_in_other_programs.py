@@ -33,7 +33,7 @@ def test_only_our_commands_change_opencvs_threads_and_the_allocator(tile_file):
     code = f"""
 import cv2, numpy, stainseg_monai
 from stainseg_monai.cli import main
-from stainseg_monai.core.memory import keep_freed_memory
+from stainseg_monai.core.process import keep_freed_memory
 cv2.setNumThreads(3)
 stainseg_monai.Analyzer(device="cpu")(numpy.full((64, 64, 3), (150, 80, 170), "u1"), 0.5)
 print(cv2.getNumThreads(), keep_freed_memory.cache_info().currsize)

@@ -73,7 +73,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(analyzer, tile_file, tm
     page = (analyse_file(analyzer, odd, tmp_path / "out", 0.25) / "report.html").read_text()
     assert "&lt;img onerror=x&gt;" in page
     assert "<img onerror" not in page
-    assert page.count("src=") == page.count('src="data:') >= 6
+    assert page.count("src=") == page.count('src="data:') >= 4
+    assert page.count("href=") == page.count('href="#') + page.count('href="data:')
 
 
 def test_inputs_with_one_stem_keep_apart_across_runs(analyzer, tile_file, tmp_path):

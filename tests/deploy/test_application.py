@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import highdicom as hd
 import numpy as np
@@ -58,6 +59,13 @@ def test_annotations_refer_to_the_whole_of_a_level_that_is_cut_into_files(run):
     assert len(parts) > 1
     (reference,) = annotations.ReferencedImageSequence
     assert {part.SOPInstanceUIDOfConcatenationSource for part in parts} == {reference.ReferencedSOPInstanceUID}
+
+
+def test_each_type_has_its_own_coded_group(run, analyzer, tissue):
+    table = analyzer(tissue[0], 0.25).table
+    groups = pydicom.dcmread(run.output / run.series["second"] / "nuclei.dcm").AnnotationGroupSequence
+    assert {group.AnnotationGroupLabel: group.NumberOfAnnotations for group in groups} == Counter(table["type"])
+    assert {group.AnnotationPropertyTypeModifierCodeSequence[0].CodingSchemeDesignator for group in groups} == {"CL"}
 
 
 def test_the_bundles_own_command_finds_the_same_nuclei(run, tissue, tmp_path):

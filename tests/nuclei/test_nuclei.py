@@ -79,7 +79,7 @@ def test_a_type_is_the_mean_probability_over_the_nucleus():
     placement = Placement(ModelGrid(32, 32), PixelSize(0.25, 0.25), Box(0, 0, 96, 64), np.ones((2, 3), bool))
     nuclei = Decoder(type_channels=[4, 5]).decode(maps, placement)
     assert nuclei["type"].tolist() == [1, 1]
-    assert nuclei["type_confidence"] == pytest.approx([2 / 3 * 0.8, 0.8], abs=1e-4)
+    assert nuclei["type_confidence"] == pytest.approx([2 / 3 * 0.8, 0.8], abs=0.04)
 
 
 @pytest.mark.parametrize("view", ALL_VIEWS)

@@ -9,9 +9,9 @@ import tempfile
 from importlib.metadata import distributions
 from pathlib import Path
 
-from stainseg_monai import __version__
-from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.bundle import DEFAULT_MODEL, Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.version import __version__
 
 _HERE = Path(__file__).parent
 _NON_COMMERCIAL = re.compile(r"\bNC\b|non-?commercial", re.IGNORECASE)
@@ -21,7 +21,7 @@ def stage(bundle: Bundle, folder: Path) -> None:
     """Fill `app/`, `models/` and `docs/`. Of all the weights, only the bundle's own go in."""
     if _NON_COMMERCIAL.search(licence := bundle.provenance["licence"]):
         raise StainsegError(f"{bundle.weights}: not packaged, as its licence is {licence}; package `fast` instead")
-    leave_out = shutil.ignore_patterns("__pycache__", "bundles", "label")
+    leave_out = shutil.ignore_patterns("__pycache__", "bundles", "label", "viewer")
     shutil.copytree(_HERE.parents[1], folder / "app" / "stainseg_monai", ignore=leave_out)
     shutil.copy(_HERE / "__main__.py", folder / "app")
     (folder / "app" / "requirements.txt").write_text("".join(f"{pin}\n" for pin in _pins()))
@@ -47,7 +47,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         try:
-            stage(Bundle.find(given.model or "fast").with_nuclei(), folder)
+            stage(Bundle.find(given.model or DEFAULT_MODEL).with_nuclei(), folder)
         except (StainsegError, OSError) as error:
             print(f"stainseg: {error}", file=sys.stderr)
             return 1

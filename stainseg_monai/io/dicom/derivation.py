@@ -42,9 +42,6 @@ def plain_text(text: str) -> str:
     return re.sub(r"[^ -~]|[\\,=]", "_", text)[:64]
 
 
-_plain = plain_text
-
-
 class SourceSlide(Protocol):
     """What results need to know of a `DicomSlide`."""
 
