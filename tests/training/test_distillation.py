@@ -15,9 +15,10 @@ from stainseg_monai.workflows.distillation import painting, workflow
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
 from stainseg_monai.workflows.distillation.corpus import read_corpus
 from stainseg_monai.workflows.distillation.crops import CropSampler, batch_targets
-from stainseg_monai.workflows.distillation.labelling import Bank, point_loss
+from stainseg_monai.workflows.distillation.labelling import Bank
 from stainseg_monai.workflows.distillation.recipe import Recipe
 from stainseg_monai.workflows.distillation.samples import Sample
+from stainseg_monai.workflows.distillation.supervision import point_loss
 from stainseg_monai.workflows.distillation.teaching import flipped
 
 CPU = torch.device("cpu")
@@ -38,7 +39,9 @@ RECIPE = {
         "depths": [1, 1, 1, 1],
     },
     "bank": {"shares": {"plain": 1}, "habits": ["any", "outlined"], "crops": 4, "batch_size": 4, "crop_size": 32},
-    "network": {"seconds": 0.2, "widths": [8, 8], "batch_size": 4},
+    "teaching": {"seconds": 0.2, "batch_size": 4},
+    "tuning": {"shares": {"clicked": 1}, "seconds": 0.2, "batch_size": 2, "crop_size": 64},
+    "widths": [8, 8],
     "thresholds": {"foreground": 0.4},
 }
 
@@ -154,7 +157,11 @@ def test_a_recipe_gives_a_typed_bundle_and_resumes_after_its_labeller(study, mon
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"network": {"secs": 1}}, "secs"), ({"types": ["round"]}, "long"), ({"bank": {"shares": {"other": 1}}}, "other")],
+    [
+        ({"teaching": {"secs": 1}}, "secs"),
+        ({"types": ["round"]}, "long"),
+        ({"bank": {"shares": {"other": 1}}}, "other"),
+    ],
 )
 def test_a_faulty_recipe_is_refused_by_its_cause(change, cause, tmp_path):
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(RECIPE | change))

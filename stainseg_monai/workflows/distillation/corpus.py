@@ -12,10 +12,10 @@ from stainseg_monai.io.listing import list_images
 from stainseg_monai.training.data.fields import Field, load_fields
 from stainseg_monai.training.data.splits import LabelledFields
 from stainseg_monai.workflows.distillation.crops import MAX_IDS
-from stainseg_monai.workflows.distillation.labelling import LABELLER_MPP
 from stainseg_monai.workflows.distillation.painting import with_painted_cells
 from stainseg_monai.workflows.distillation.recipe import Recipe
 from stainseg_monai.workflows.distillation.samples import Sample
+from stainseg_monai.workflows.distillation.supervision import CROPS_MPP
 
 _FINEST_MPP = 0.22  # finer images are reduced first, or the crops would alias
 _ROOM_FOR_PAINTED_IDS = 500
@@ -29,11 +29,11 @@ class Corpus(NamedTuple):
 
 
 def read_corpus(recipe: Recipe, root: Path) -> Corpus:
-    """The sets that the labeller learns from are read with their labels, and the others without."""
+    """The sets whose labels a stage learns are read with their labels, and the others without."""
     corpus = Corpus([], [], [], [])
     for name, data_set in recipe.sets.items():
         path = root / data_set.path
-        if name in recipe.labeller.shares:
+        if name in recipe.labelled_sets:
             split = LabelledFields(path, mpp=data_set.mpp, classes=read_class_names(data_set.classes))
             listed = split.train
             corpus.training.extend(split.train)
@@ -60,12 +60,12 @@ def _sample(set_name: str, field: Field, recipe: Recipe) -> Sample:
         ids = None if labels.instances is None else labels.instances.astype(np.int16)
         types = labels.type_map(recipe.types).astype(np.uint8)
     if mpp < _FINEST_MPP:
-        rgb = cv2.resize(rgb, None, fx=mpp / LABELLER_MPP, fy=mpp / LABELLER_MPP, interpolation=cv2.INTER_AREA)
+        rgb = cv2.resize(rgb, None, fx=mpp / CROPS_MPP, fy=mpp / CROPS_MPP, interpolation=cv2.INTER_AREA)
         ids, types = (
             None if plane is None else cv2.resize(plane, rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
             for plane in (ids, types)
         )
-        mpp = LABELLER_MPP
+        mpp = CROPS_MPP
     # Points teach where nuclei are not, so they count as such only if all of the field was marked.
     has_points = bool(labels and labels.instances is None and labels.patches is None and labels.annotated.all())
     return Sample(set_name, rgb, mpp, ids, types, has_points)

@@ -14,6 +14,8 @@ from stainseg_monai.workflows.distillation.samples import Sample
 
 MAX_IDS = 4096
 _MAX_ZOOM, _MAX_STRETCH = 1.25, 1.1
+# Types are learnt from few organs. Longer nuclei of each type keep columnar epithelium from passing for stroma.
+_MAX_STRETCH_OF_POINTS = 1.3
 
 
 class Crops(NamedTuple):
@@ -77,16 +79,18 @@ class CropSampler:
 
         angle = torch.where(draw(0, 1) < 0.5, draw(0, 2 * math.pi), draw(0, 4).floor() * (math.pi / 2))
         step = mpp / self._mpp[which, None, None] * (math.log(_MAX_ZOOM) * draw(-1, 1)).exp()
-        stretch = (math.log(_MAX_STRETCH) * draw(-1, 1)).exp()
+        limit = torch.where(self._has_points[which, None, None], _MAX_STRETCH_OF_POINTS, _MAX_STRETCH)
+        stretch = limit ** draw(-1, 1)
         line = torch.arange(side, device=which.device) - (side - 1) / 2
-        u, v = step * stretch * draw(-1, 1).sign() * line, step / stretch * line[:, None]
+        u, v = step * draw(-1, 1).sign() * line, step * line[:, None]
 
         def middle(axis: int) -> torch.Tensor:
             extent = self._size[which, axis, None, None]
             margin = torch.minimum(0.42 * side * step, 0.45 * extent)
             return margin + draw(0, 1) * (extent - 2 * margin)
 
-        return middle(0) + angle.cos() * u - angle.sin() * v, middle(1) + angle.sin() * u + angle.cos() * v
+        across, down = angle.cos() * u - angle.sin() * v, angle.sin() * u + angle.cos() * v
+        return middle(0) + across * stretch, middle(1) + down / stretch
 
     def _uniform(self, low: float, high: float, *shape: int) -> torch.Tensor:
         return low + (high - low) * torch.rand(shape, device=self._mpp.device)

@@ -22,10 +22,10 @@ class DataSet:
 
 
 @dataclass(frozen=True)
-class LabellerRecipe:
+class SupervisedRecipe:
     """`shares` gives each labelled set's part of the crops, and `strength` scales the augmentation.
 
-    `imagenet` names the encoder's first weights, on Hugging Face or as a `.safetensors` file; None starts at random.
+    `crop_size` is in pixels of 0.25 µm.
     """
 
     shares: Mapping[str, float]
@@ -34,6 +34,13 @@ class LabellerRecipe:
     crop_size: int = 256
     learning_rate: float = 0.001
     strength: float = 0.9
+    type_weight: float = 0.5
+
+
+@dataclass(frozen=True)
+class LabellerRecipe(SupervisedRecipe):
+    """`imagenet` names the encoder's first weights, on Hugging Face or as a `.safetensors` file, or is None."""
+
     imagenet: str | None = "timm/convnext_tiny.fb_in22k"
     widths: Sequence[int] = (96, 192, 384, 768)
     depths: Sequence[int] = (3, 3, 9, 3)
@@ -55,34 +62,43 @@ class BankRecipe:
 
 
 @dataclass(frozen=True)
-class NetworkRecipe:
+class TeachingRecipe:
     seconds: float
-    widths: Sequence[int] = (32, 64, 96)
     batch_size: int = 48
     learning_rate: float = 0.004
     strength: float = 1.0
     type_weight: float = 0.2
 
 
+_STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingRecipe, "tuning": SupervisedRecipe}
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """The data, the three stages, and what the trained bundle's metadata is to say."""
+    """The data, the network and the stages: `labeller`, `bank` and `teaching` together, or `tuning`, or all four.
+
+    `init` names the weights that the fast network starts from, as `--model` does. `thresholds` and `standardization`
+    go into the trained bundle's metadata.
+    """
 
     types: Sequence[str]
     sets: Mapping[str, DataSet]
-    labeller: LabellerRecipe
-    bank: BankRecipe
-    network: NetworkRecipe
     thresholds: Mapping[str, float]
+    standardization: str | None = None
+    widths: Sequence[int] = (32, 64, 96)
+    init: str | None = None
+    labeller: LabellerRecipe | None = None
+    bank: BankRecipe | None = None
+    teaching: TeachingRecipe | None = None
+    tuning: SupervisedRecipe | None = None
     seed: int = 0
 
     @classmethod
     def read(cls, path: Path) -> "Recipe":
-        stages = {"labeller": LabellerRecipe, "bank": BankRecipe, "network": NetworkRecipe}
         try:
             given = yaml.safe_load(path.read_bytes())
             given["sets"] = {name: DataSet(**settings) for name, settings in given["sets"].items()}
-            recipe = cls(**given | {name: stage(**given[name]) for name, stage in stages.items()})
+            recipe = cls(**given | {name: stage(**given[name]) for name, stage in _STAGES.items() if name in given})
             recipe._check()
         except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError, ValueError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
@@ -91,20 +107,27 @@ class Recipe:
             ) from error
         return recipe
 
+    @property
+    def labelled_sets(self) -> set[str]:
+        return {name for stage in (self.labeller, self.tuning) if stage for name in stage.shares}
+
     def lasting(self, minutes: float) -> "Recipe":
-        """With the two trainings scaled to take this long together."""
+        """With the trainings scaled to take this long together."""
         if not minutes > 0:
             raise StainsegError(f"--minutes must be more than 0, not {minutes:g}")
-        scale = 60 * minutes / (self.labeller.seconds + self.network.seconds)
-        labeller = replace(self.labeller, seconds=scale * self.labeller.seconds)
-        return replace(self, labeller=labeller, network=replace(self.network, seconds=scale * self.network.seconds))
+        timed = {name: stage for name in ("labeller", "teaching", "tuning") if (stage := getattr(self, name))}
+        scale = 60 * minutes / sum(stage.seconds for stage in timed.values())
+        return replace(self, **{name: replace(stage, seconds=scale * stage.seconds) for name, stage in timed.items()})
 
     def _check(self) -> None:
-        if unknown := {*self.labeller.shares, *self.bank.shares} - {*self.sets}:
+        distilling = [stage for stage in (self.labeller, self.bank, self.teaching) if stage]
+        if len(distilling) not in (0, 3) or not (distilling or self.tuning):
+            raise ValueError("it needs labeller, bank and teaching together, or tuning")
+        if unknown := {*self.labelled_sets, *(self.bank.shares if self.bank else ())} - {*self.sets}:
             raise ValueError(f"{min(unknown)} has a share but is not among the sets")
-        if unknown := {*self.bank.habits} - {*self.labeller.habits}:
+        if self.bank and self.labeller and (unknown := {*self.bank.habits} - {*self.labeller.habits}):
             raise ValueError(f"the habit {min(unknown)} is no set of the labeller's")
         if unknown := {name for one in self.sets.values() for name in one.classes.values()} - {*self.types}:
             raise ValueError(f"{min(unknown)} is not among the types")
-        if self.labeller.crop_size % 32 or self.bank.crop_size % 16 or self.network.batch_size % 4:
-            raise ValueError("the two crop sizes must be multiples of 32 and 16, and the last batch_size of 4")
+        if any(stage.crop_size % 32 for stage in (self.labeller, self.bank, self.tuning) if stage):
+            raise ValueError("each crop_size must be a multiple of 32")

@@ -1,4 +1,6 @@
-"""Teach a small network to give the bank's maps from strongly disturbed copies of its crops."""
+"""Train the fast network: on the bank's maps, from strongly disturbed copies of its crops, or on the labels."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import nn
@@ -8,17 +10,20 @@ from stainseg_monai.nuclei.targets import CENTRE, OFFSET_X, OFFSET_Y
 from stainseg_monai.training.losses import NucleiLoss
 from stainseg_monai.training.optimizers import Muon
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
-from stainseg_monai.workflows.distillation.labelling import FIRST_TYPE, LABELLER_MPP, TYPE_STRIDE, Bank
-from stainseg_monai.workflows.distillation.recipe import NetworkRecipe
+from stainseg_monai.workflows.distillation.crops import CropSampler
+from stainseg_monai.workflows.distillation.labelling import TYPE_STRIDE, Bank
+from stainseg_monai.workflows.distillation.recipe import SupervisedRecipe, TeachingRecipe
+from stainseg_monai.workflows.distillation.samples import Sample
 from stainseg_monai.workflows.distillation.steps import fit, forward
+from stainseg_monai.workflows.distillation.supervision import FIRST_TYPE, MAPS_MPP, Supervision
 
 _CROPS_FOR_RANGES = 64
 
 
-def teach(network: nn.Module, bank: Bank, recipe: NetworkRecipe) -> int:
+def teach(network: nn.Module, bank: Bank, recipe: TeachingRecipe) -> int:
     """Returns the steps taken."""
     device = bank.images.device
-    augmentation, nuclei_loss = BatchAugmentation(device, 2 * LABELLER_MPP, recipe.strength), NucleiLoss(dice=0.0)
+    augmentation, nuclei_loss = BatchAugmentation(device, MAPS_MPP, recipe.strength), NucleiLoss(dice=0.0)
 
     def losses() -> dict[str, torch.Tensor]:
         which = torch.randint(len(bank.images), (recipe.batch_size,), device=device)
@@ -31,9 +36,19 @@ def teach(network: nn.Module, bank: Bank, recipe: NetworkRecipe) -> int:
         typed = -(types * log_chances).sum() / types.sum().clamp(min=1)
         return {**nuclei_loss(maps[:, :FIRST_TYPE], targets), "types": recipe.type_weight * typed}
 
-    on_gpu = device.type == "cuda"
-    optimizer = Muon(network.parameters(), recipe.learning_rate, fused=on_gpu, capturable=on_gpu)
-    return fit(network, optimizer, losses, recipe.seconds)
+    return fit(network, _optimizer(network, recipe.learning_rate), losses, recipe.seconds)
+
+
+def tune(network: nn.Module, samples: Sequence[Sample], recipe: SupervisedRecipe) -> int:
+    """Train on the labels themselves, which a CPU can afford. Returns the steps taken."""
+    device = next(network.parameters()).device
+    losses = Supervision(lambda image, _: forward(network, image), MAPS_MPP, samples, recipe, device)
+    return fit(network, _optimizer(network, recipe.learning_rate), losses, recipe.seconds)
+
+
+def _optimizer(network: nn.Module, learning_rate: float) -> Muon:
+    on_gpu = next(network.parameters()).is_cuda
+    return Muon(network.parameters(), learning_rate, fused=on_gpu, capturable=on_gpu)
 
 
 def flipped(batch: Bank) -> Bank:
@@ -49,7 +64,7 @@ def flipped(batch: Bank) -> Bank:
     return Bank(*(torch.cat(parts) for parts in zip(*quarters, strict=True)))
 
 
-def crops_for_ranges(bank: Bank) -> torch.Tensor:
-    """Disturbed crops on the CPU, from which the ranges of 8-bit integers are taken."""
-    images = bank.images[:_CROPS_FOR_RANGES].cpu() / 255
-    return BatchAugmentation(images.device, 2 * LABELLER_MPP)(images)
+def crops_for_ranges(samples: Sequence[Sample]) -> torch.Tensor:
+    """Disturbed crops of every set, on the CPU, from which the ranges of 8-bit integers are taken."""
+    cpu, shares = torch.device("cpu"), dict.fromkeys((sample.set_name for sample in samples), 1.0)
+    return BatchAugmentation(cpu, MAPS_MPP)(CropSampler(samples, shares, cpu)(_CROPS_FOR_RANGES, 128, MAPS_MPP).image)

@@ -20,15 +20,16 @@ from stainseg_monai.networks.precision import pick_device
 from stainseg_monai.networks.quantize import quantized
 from stainseg_monai.training.data.fingerprints import digest_of
 from stainseg_monai.training.run_folder import require_empty
-from stainseg_monai.training.starting import described
+from stainseg_monai.training.starting import described, inherited_provenance, take_weights
 from stainseg_monai.training.trained_bundle import Account, write_bundle
 from stainseg_monai.training.validation.evaluator import FieldEvaluator, evaluator_of, judge_fields
 from stainseg_monai.training.verdict import Verdict
 from stainseg_monai.transforms import DecodeNucleid
 from stainseg_monai.workflows.distillation.corpus import Corpus, read_corpus
-from stainseg_monai.workflows.distillation.labelling import LABELLER_MPP, label_bank, train_labeller
-from stainseg_monai.workflows.distillation.recipe import Recipe
-from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, teach
+from stainseg_monai.workflows.distillation.labelling import label_bank, train_labeller
+from stainseg_monai.workflows.distillation.recipe import LabellerRecipe, Recipe
+from stainseg_monai.workflows.distillation.supervision import MAPS_MPP
+from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, teach, tune
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ _CAVEAT = "The validation fields played no part in training or in choosing these
 
 
 def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") -> Verdict:
-    """Train a labeller, teach a fast network its maps, and write that as a bundle. The verdict compares it with `fast`.
+    """Train a fast network by a recipe, and write it as a bundle. The verdict compares it with `fast`.
 
     Args:
         recipe: the data sets and the settings of each stage.
@@ -51,31 +52,45 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
         require_empty(output)
     corpus = read_corpus(recipe, data)
     torch.manual_seed(recipe.seed)
+    network, start = FastNet(recipe.widths, recipe.types), Bundle.find(recipe.init) if recipe.init else None
+    if start:
+        take_weights(network, start)
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        labeller = _labeller(recipe, corpus, output, guard, device)
-        logger.info("Labelling %d crops", recipe.bank.crops)
-        bank = label_bank(labeller, corpus.samples, recipe.bank, recipe.labeller.habits)
-        network = FastNet(recipe.network.widths, recipe.types).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        logger.info("Teaching the fast network")
-        steps = teach(network, bank, recipe.network)
-    exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(bank)))}
+        steps = _train(network, recipe, corpus, output, guard)
+    exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(corpus.samples)))}
 
     fast = Bundle.shipped("fast")
-    architecture = {"name": "FastNet", "widths": list(recipe.network.widths), "types": list(recipe.types)}
-    settings = {"mpp": 2 * LABELLER_MPP, "thresholds": dict(recipe.thresholds)}
+    architecture = {"name": "FastNet", "widths": list(recipe.widths), "types": list(recipe.types)}
+    settings = {"mpp": MAPS_MPP, "thresholds": dict(recipe.thresholds), "standardization": recipe.standardization}
     metadata = described(fast, architecture, network.channel_names, settings)
     scores, verdict = _validate(network, metadata, corpus, device)
-    provenance = {"licence": "that of the training data", "started_from": "random weights, taught by a labeller"}
     images = f"{len(corpus.digests)} images, {len(corpus.training)} of them labelled"
-    account = Account(provenance, images, f"step {steps}, the last", scores, verdict, _CAVEAT)
+    account = Account(inherited_provenance(start), images, f"step {steps}, the last", scores, verdict, _CAVEAT)
     files = {"configs/reference_stain.json": fast.reference_file.read_bytes()}
     write_bundle(guard, output, fast, metadata, network, account, files, exports)
     return verdict
 
 
-def _labeller(recipe: Recipe, corpus: Corpus, output: Path, guard: Guard, device: torch.device) -> Labeller:
+def _train(network: FastNet, recipe: Recipe, corpus: Corpus, output: Path, guard: Guard) -> int:
+    """Returns the fast network's steps."""
+    device, steps = next(network.parameters()).device, 0
+    if recipe.labeller and recipe.bank and recipe.teaching:
+        labeller = _labeller(recipe, recipe.labeller, corpus, output, guard, device)
+        logger.info("Labelling %d crops", recipe.bank.crops)
+        bank = label_bank(labeller, corpus.samples, recipe.bank, recipe.labeller.habits)
+        logger.info("Teaching the fast network")
+        steps += teach(network, bank, recipe.teaching)
+    if recipe.tuning:
+        logger.info("Tuning the fast network on the labels")
+        steps += tune(network, corpus.samples, recipe.tuning)
+    return steps
+
+
+def _labeller(
+    recipe: Recipe, settings: LabellerRecipe, corpus: Corpus, output: Path, guard: Guard, device: torch.device
+) -> Labeller:
     """The folder's own, if the same settings and data gave it; otherwise a new one."""
-    settings = recipe.labeller
     identity = digest_of([asdict(settings), recipe.types, recipe.seed, corpus.digests])
     record = json.dumps({"format": DISTILLATION_FORMAT, "labeller": identity}).encode()
     labeller = Labeller(len(settings.habits), len(recipe.types), settings.widths, settings.depths)
