@@ -79,14 +79,14 @@ def _look(
 ) -> tuple[GuidePixels, tuple[np.ndarray, np.ndarray] | None]:
     grid = ModelGrid.over(pixel_size, detector.spec.mpp)
     is_whole = grid.cells(slide.bounds).area <= patches * _PATCH_CELLS**2
-    model_rgb = grid.to_model(slide.read(slide.bounds)) if is_whole else _mosaic(slide, sample, grid, patches)
+    model_rgb = grid.to_model(slide.read(slide.bounds)) if is_whole else tissue_mosaic(slide, sample, grid, patches)
     maps = detector.infer(seen := detector.standardization(sample)(model_rgb))
     is_nucleus = maps[detector.spec.channels.index("nucleus")] > 0
     pixels = GuidePixels.of(model_rgb, is_nucleus, survey_cells(model_rgb, sample, pixel_size).kinds, sample.glass)
     return pixels, (seen, maps) if is_whole else None
 
 
-def _mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int) -> np.ndarray:
+def tissue_mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int) -> np.ndarray:
     """Patches of tissue side by side on the network's grid, with glass where there are too few."""
     side, width, height = _PATCH_CELLS * CELL, _PATCH_CELLS * grid.x, _PATCH_CELLS * grid.y
     boxes = list(islice(sample.boxes or tissue_boxes(slide, max(width, height)), patches))

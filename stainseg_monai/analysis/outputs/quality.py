@@ -10,6 +10,7 @@ from PIL import Image
 
 from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.scale_check import contradicts_pixel_size
 from stainseg_monai.stain import flags
 from stainseg_monai.stain.density import TYPICAL_STAINS, unit_rows
 from stainseg_monai.stain.methods import METHODS
@@ -43,7 +44,9 @@ class QualitySink(Sink):
             flags.BLUR: excluded["blur"] >= notable_mm2,
             flags.FOLD: excluded["fold"] >= notable_mm2,
             flags.PEN: excluded["ink"] >= min(notable_mm2, _STROKE_MM2),
-            flags.SCALE: flags.contradicts_pixel_size(summary["nuclei"], summary["measures"]["area_um2_median"]),
+            flags.SCALE: contradicts_pixel_size(
+                self.analysis, summary["nuclei"], summary["measures"]["area_um2_median"]
+            ),
             flags.NO_H_AND_E: sample.is_blank,
         }
         summary["flags"] = [name for name in flags.FLAGS if raised.get(name)]
