@@ -10,7 +10,7 @@ from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.nuclei.decoder import Placement
 from stainseg_monai.stain.cells import halved
 
-_FEW_NUCLEI, _MANY_NUCLEI = 20, 60
+_COMPARABLE, _FEW_NUCLEI, _MANY_NUCLEI = 5, 20, 60
 # A few nuclei may all be of one odd kind, so their median area gets more room.
 _PLAUSIBLE_UM2_OF_FEW, _PLAUSIBLE_UM2_OF_MANY = (11, 75), (11.5, 55)
 _FINEST_TO_DOUBT_MPP = 0.4  # half of anything finer is hardly ever scanned
@@ -18,7 +18,7 @@ _PATCHES, _CLEAR_GAIN = 16, 0.01  # at the right pixel size, the gain in confide
 
 
 def contradicts_pixel_size(analysis: SlideAnalysis, nuclei: int, median_area_um2: float | None) -> bool:
-    """Whether the nuclei are implausibly small or large, or are found more surely as if the pixels were half as wide."""
+    """Whether the nuclei are implausibly small or large, or are found more surely at half the pixel size."""
     if median_area_um2 is None or nuclei < _FEW_NUCLEI or analysis.sample.is_blank:
         return False
     smallest, largest = _PLAUSIBLE_UM2_OF_MANY if nuclei >= _MANY_NUCLEI else _PLAUSIBLE_UM2_OF_FEW
@@ -33,7 +33,7 @@ def _gain_at_half_size(analysis: SlideAnalysis) -> float:
     detector, sample = analysis.analyzer.detector, analysis.sample
     mosaic = detector.standardization(sample)(tissue_mosaic(analysis.slide, sample, analysis.grid, _PATCHES))
     as_stated, at_half = (_confidences(detector, rgb) for rgb in (mosaic, halved(mosaic)))
-    return float(at_half.mean() - as_stated.mean()) if min(len(as_stated), len(at_half)) >= _FEW_NUCLEI else 0.0
+    return float(at_half.mean() - as_stated.mean()) if min(len(as_stated), len(at_half)) >= _COMPARABLE else 0.0
 
 
 def _confidences(detector: Detector, model_rgb: np.ndarray) -> np.ndarray:

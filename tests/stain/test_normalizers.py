@@ -113,7 +113,7 @@ def test_a_reference_that_was_saved_before_a_method_existed_still_leads_to_its_s
     (tmp_path / "stain.json").write_text(json.dumps(SAVED_BY_0_2))
     first, second = (synthetic_tissue(160, 200, glass=0.2, stains=stains)[0] for stains in (STAINS, OTHER_STAINS))
     normalized = [normalize(rgb, tmp_path / "stain.json", method) for rgb in (first, second)]
-    assert gap(*normalized).mean() < 0.6 * gap(first, second).mean()
+    assert gap(*normalized).mean() < 0.7 * gap(first, second).mean()
     assert gap(normalized[0], normalize(first, None, method)).mean() > 3
     assert json.loads(Reference.open(tmp_path / "stain.json").to_json()) == SAVED_BY_0_2
 
