@@ -66,7 +66,7 @@ def _unknown(kind: str, word: str, known: Sequence[str]) -> StainsegError:
 
 
 def _checked(command: Callable, words: list[str]) -> list[str]:
-    """The arguments, checked and quoted.
+    """Check the arguments, and quote them for fire.
 
     Left to itself, fire runs a command before it objects to a misspelt option, and reads a file named 001 as a number.
     """

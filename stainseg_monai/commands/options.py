@@ -1,4 +1,4 @@
-"""From the text of options to values."""
+"""Give commands their flags, and turn the text of options into values."""
 
 import functools
 import inspect

@@ -6,7 +6,7 @@ from stainseg_monai.core.options import OPTIONS, Options
 
 @with_options(OPTIONS)
 def run(*inputs: str, output: str, options: Options) -> None:
-    """Normalize the stain of H&E images or slides, and find every nucleus. Repeated, it skips what is finished.
+    """Normalize the stain of H&E images or slides, and find and type every nucleus. Finished inputs are skipped.
 
     Args:
         inputs: images, slides, folders of them, or CSV manifests.

@@ -33,9 +33,8 @@ class ModelGrid(NamedTuple):
         """Resample pixels that start on a cell's corner, mirroring the far edges to fill the last cells."""
         height, width = rgb.shape[:2]
         padded = Box(0, 0, width, height).snap(self.x, self.y)
-        if self == (2 * CELL, 2 * CELL) and not (
-            height % 2 or width % 2
-        ):  # the same pixels, for a quarter of the copying
+        if self == (2 * CELL, 2 * CELL) and not (height % 2 or width % 2):
+            # Halving before mirroring gives the same pixels, for a quarter of the copying.
             half = cv2.resize(rgb, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
             return ModelGrid(CELL, CELL).to_model(half)
         if padded.shape != (height, width):

@@ -30,9 +30,8 @@ SINKS: dict[str, type[Sink]] = {
 }
 DEFAULT_OUTPUTS = ("normalized", "geojson", "table", "regions", "report")
 ALWAYS: tuple[type[Sink], ...] = (MeasuresSink, QualitySink)  # they add to the summary, so they finish first
-FILE_NAMES = frozenset(
-    {*LEVEL_FILES, *(sink.file_name for sink in (*SINKS.values(), QuPathSink, RegionOutlinesSink, LeftOutSink))}
-)
+_COMPANIONS: tuple[type[Sink], ...] = (QuPathSink, RegionOutlinesSink, LeftOutSink)
+FILE_NAMES = frozenset({*LEVEL_FILES, *(sink.file_name for sink in (*SINKS.values(), *_COMPANIONS))})
 
 
 def parse_outputs(outputs: str | Iterable[str] | None) -> list[str]:

@@ -110,7 +110,7 @@ class AnnDataSink(Sink):
         for name in ("obsm", "uns"):
             _encoded(self._file.create_group(name), "dict", "0.1.0")
         for name, columns in (("obs", _IN_OBS), ("var", ())):
-            order = {"_index": "_index", "column-order": np.array(columns, self._text)}
+            order: dict[str, Any] = {"_index": "_index", "column-order": np.array(columns, self._text)}
             _encoded(self._file.create_group(name), "dataframe", **order)
         self._strings("var/_index", self._measures)
         self._growing("X", np.float32, len(self._measures))

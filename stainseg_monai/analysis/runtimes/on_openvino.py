@@ -15,7 +15,7 @@ from stainseg_monai.core.errors import StainsegError
 
 
 def _import_openvino() -> ModuleType:
-    """Import it without its model converter, which reports each import over the network."""
+    """Import OpenVINO without its model converter, which reports each import over the network."""
     converter = "openvino.tools.ovc"
     if "openvino" not in sys.modules:
         sys.modules[converter] = None  # type: ignore[assignment]

@@ -4,7 +4,7 @@ import argparse
 import logging
 import os
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stainseg_monai.apps.deploy.sdk import import_sdk_alone
 from stainseg_monai.core.errors import StainsegError
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Parser(argparse.ArgumentParser):
-    """In place of the SDK's, which logs the paths."""
+    """Replaces the SDK's parser, which logs the paths."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.format_usage()}stainseg: the arguments are not understood; see --help\n")
@@ -43,7 +43,7 @@ def main() -> int:
             raise StainsegError("the input is not a folder; check the path")
         from stainseg_monai.analysis.analyzer import Analyzer
 
-        chosen = {name: getattr(given, name) or None for name in APP_OPTIONS}
+        chosen: dict[str, Any] = {name: getattr(given, name) or None for name in APP_OPTIONS}
         analyzer = Analyzer(**chosen | {"model": model and _bundle_in(model)})
         analyzer.compile()  # now, so that a model's fault is not blamed on a slide
         import_sdk_alone()

@@ -39,7 +39,7 @@ class SlideSelectorOperator(Operator):
 
 
 class AnalyzerOperator(Operator):
-    """Fits a slide's stain, and emits its analysis. That runs tile by tile, as the next operator draws on it."""
+    """Fits a slide's stain and emits its analysis, which runs tile by tile as the next operator asks for them."""
 
     def __init__(self, fragment: Fragment, analyzer: Analyzer, outcomes: Outcomes) -> None:
         self._analyzer, self._outcomes = analyzer, outcomes

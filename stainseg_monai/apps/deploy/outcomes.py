@@ -1,4 +1,4 @@
-"""What became of each series, told without identifiers."""
+"""Count and log what became of each series, without any identifier."""
 
 import logging
 import traceback
@@ -17,7 +17,7 @@ class Outcomes:
 
     @contextmanager
     def guard(self, name: str) -> Iterator[None]:
-        """Report a fault in the work on one series, and let the others go on."""
+        """Log an error in the work on one series, so that the others go on."""
         try:
             yield
         except UnsuitableSeries as error:
@@ -28,7 +28,7 @@ class Outcomes:
             logger.error("failed %s", error if isinstance(error, StainsegError) else f"{name}: {_cause(error)}")
 
     def conclude(self) -> None:
-        """Raise unless a slide was analysed and none is left undone."""
+        """Raise an error unless at least one slide was analysed, and none failed or was left out."""
         tally = f"{self.analysed} analysed, {self.skipped} skipped, {self.failed} failed"
         if undone := self.found - self.analysed - self.skipped - self.failed:
             raise StainsegError(f"{tally}; stopped with {undone} to go")
@@ -40,7 +40,7 @@ class Outcomes:
 
 
 def _cause(error: Exception) -> str:
-    """Not the error's own message, which may hold a path or a value."""
+    """Describe an error without its own message, which may hold a path or a value."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}; check that the input can be read, and that the output can be written and has room"
     return f"unexpected {type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}"

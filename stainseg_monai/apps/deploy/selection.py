@@ -1,4 +1,4 @@
-"""Find the slides among whatever an archive sent. Only headers are read."""
+"""Find the slides among the files that an archive sent. Only headers are read."""
 
 import logging
 import os

@@ -81,10 +81,8 @@ class AnnotationWriter:
         type_colours: the model's types, each with its red, green and blue; empty for a model without types.
     """
 
-    def __init__(
-        self, path: Path, derivation: Derivation, type_colours: Mapping[str, Sequence[int]] | None = None
-    ) -> None:
-        self._path, self._derivation, self._colours = path, derivation, type_colours or {}
+    def __init__(self, path: Path, derivation: Derivation, type_colours: Mapping[str, Sequence[int]]) -> None:
+        self._path, self._derivation, self._colours = path, derivation, type_colours
         self._measures = [name for name in MEASUREMENTS if type_colours or name != "type_confidence"]
         self._groups: dict[str, list[_Group]] = {name: [] for name in type_colours or [""]}
         self._count = 0
