@@ -1,7 +1,7 @@
 """Does a normalizer help a classifier at another centre? python benchmarks/colon_patches.py
 
 Logistic regression on frozen ResNet-18 features learns tumour from one centre's colon patches, and is scored on the
-others'. It uses every third patch. Each is fitted alone and taken to the standard stain.
+others'. It uses every sixth patch. Each is fitted alone and taken to the standard stain.
 """
 
 import csv
@@ -31,7 +31,7 @@ def features(resnet: torch.nn.Module, patches: np.ndarray, normalize: NormalizeS
 
 def main() -> None:
     torch.set_num_threads(1)
-    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))[::3]
+    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))[::6]
     patches = np.stack([read_image(DATA / "colon" / row["path"]) for row in rows])
     is_tumour = np.array([row["label"] == "tumour" for row in rows])
     at = {name: np.array([row["centre"] == folder for row in rows]) for name, folder in CENTRES.items()}

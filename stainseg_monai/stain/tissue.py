@@ -3,15 +3,11 @@
 The tests take pixels whose glass is about neutral; pass those of any other slide through `white_balanced` first.
 """
 
-from types import SimpleNamespace
-
 import numpy as np
 
-from stainseg_monai.core.grid import CELL
 from stainseg_monai.stain.cells import SAMPLES_PER_SIDE, cell_means, halved
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.glass import white_balanced
-from stainseg_monai.stain.ink import inked_cells, is_surely_ink
 
 _PALEST_GREEN, _STRONG_GREEN = SCANNER_GLASS - 12, SCANNER_GLASS - 45
 _GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.14
@@ -57,11 +53,3 @@ def tissue_cells(model_rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
     """A flag for each cell with tissue, for H×W×3 pixels on the network's grid."""
     samples = white_balanced(halved(halved(model_rgb)), glass)
     return has_tissue(stained_share(samples, is_tissue(samples)))
-
-
-def tissue_and_ink(model_rgb: np.ndarray) -> tuple[np.ndarray, SimpleNamespace]:
-    """Superseded by `survey_cells`."""
-    ink = inked_cells(halved(halved(model_rgb)))
-    return tissue_cells(model_rgb, np.full(3, SCANNER_GLASS)) & ~ink, SimpleNamespace(
-        cells=ink, at=lambda y, x: ink[y // CELL, x // CELL] | is_surely_ink(model_rgb[y, x])
-    )
