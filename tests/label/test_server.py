@@ -62,7 +62,7 @@ def wait_until(condition):
     deadline = time.monotonic() + 250
     while not (outcome := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.1)
+        time.sleep(0.5)
     return outcome
 
 
@@ -270,7 +270,8 @@ def test_corrections_improve_the_model_and_nothing_is_lost_on_the_way(new_studie
         assert tuned == as_set(centred_in(region, by_cli))
 
         qupath.train(max_epochs=1000)
-        wait_until(lambda: any(models.glob("in_training/*/training/checkpoint.pt")))
+        progress = wait_until(lambda: qupath.info()["train_stats"]["stainseg_fast"]["progress"])
+        assert 0 < progress["step"] < progress["steps"] == 25_000
         assert qupath.info()["trainers"]["stainseg_fast"]["config"]["status"].startswith("Training. Serving round 1")
         assert refusal(qupath.train).startswith("429")
         assert "is being trained" in refusal(qupath.train, restore="0")
