@@ -174,6 +174,19 @@ def test_nothing_but_the_results_is_served(serve, old_result):
         assert fetch(url, "/viewer/tile", slide="tile", stain=stain, **corner)[0] == 404
 
 
+def test_no_tile_shows_a_slides_label_photo(serve, tmp_path):
+    scan, label = synthetic_tissue(300, 600)[0], np.full((75, 150, 3), (0, 255, 0), np.uint8)
+    with tifffile.TiffWriter(tmp_path / "case.svs") as tiff:
+        tiff.write(scan, tile=(256, 256), description="Aperio Image Library\n600x300|MPP = 0.5", metadata=None)
+        tiff.write(scan[::4, ::4], description="Aperio Image Library\n600x300 -> 150x75", metadata=None)
+        tiff.write(label, description="Aperio Image Library\nlabel 150x75", subfiletype=1, metadata=None)
+    assert main(["run", str(tmp_path / "case.svs"), f"--output={tmp_path / 'out'}", "--outputs=summary"]) == 0
+    url, corner = serve(tmp_path / "out"), {"slide": "case", "stain": "original", "column": 0, "row": 0}
+    assert get(url, "slide", slide="case")["stains"]["original"]["factors"] == [1, 2]
+    assert all(get(url, "tile", factor=factor, **corner)[..., 0].min() > 20 for factor in (1, 2))
+    assert fetch(url, "/viewer/tile", factor=4, **corner)[0] == 404  # the label's own scale
+
+
 def test_the_command_names_what_is_wrong(old_result, tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         mistakes = {

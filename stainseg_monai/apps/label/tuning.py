@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ def train_round(
             steps = (epochs or default_epochs(regions)) * STEPS_PER_EPOCH
             settings = {"steps_per_epoch": steps, "learning_rate": learning_rate}
             settings["seed"] = len(rounds.read()["rounds"])  # or a rejected round would only repeat itself
-            _train(served, manifest, candidate, rounds.note_progress, init=served if pretrained else None, **settings)
+            report = partial(rounds.note_progress, steps=steps)
+            _train(served, manifest, candidate, report, init=served if pretrained else None, **settings)
             # By the analysis that clients get, which may run in integers.
             scores = (
                 score_model(Analyzer(model, "none"), manifest, "validation") for model in (served, Bundle(candidate))
@@ -103,16 +105,15 @@ def _unlearnt_classes(regions: Sequence[Region], types: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class _Progress:
-    """A training handler that reports the step that is done, and the number of steps."""
+    """A training handler that reports the step that is done."""
 
-    report: Callable[[int, int], None]
+    report: Callable[[int], None]
 
     def attach(self, trainer: Engine) -> None:
-        event = Events.ITERATION_COMPLETED(every=5)
-        trainer.add_event_handler(event, lambda: self.report(trainer.state.iteration, trainer.state.epoch_length))
+        trainer.add_event_handler(Events.ITERATION_COMPLETED(every=5), lambda: self.report(trainer.state.iteration))
 
 
-def _train(served: Bundle, manifest: Path, output: Path, report: Callable[[int, int], None], **settings: Any) -> None:
+def _train(served: Bundle, manifest: Path, output: Path, report: Callable[[int], None], **settings: Any) -> None:
     """The last weights are kept, so the held-back labels judge a single candidate, and do not pick the luckiest."""
     fixed = {"epochs": 1, "keep_last": True, "types": list(served.spec.types), "reference": served.reference_file}
     handlers = {"progress": _Progress(report), "train::trainer::train_handlers": "$[*@train::handlers, @progress]"}

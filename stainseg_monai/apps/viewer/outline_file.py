@@ -4,6 +4,7 @@ stainseg writes the features compactly and in order of id, so the block that hol
 """
 
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -75,12 +76,12 @@ class OutlineFile:
                 rest += more
         return [*features, rest.partition(_FEATURE)[0]]
 
-    def _read_first_id(self, block: int) -> float:
+    def _read_first_id(self, block: int) -> int:
         """The id of the first feature that starts in this block or after it."""
         for later in self._blocks[block:]:
             if features := self._block(later):
                 return self._id_of(features[0])
-        return np.inf
+        return sys.maxsize
 
     def _id_of(self, feature: bytes) -> int:
         if not (match := _ID.search(feature)):
