@@ -80,7 +80,7 @@ class ColourSample:
     def is_reddish(self) -> bool:
         """Whether much of the tissue has the hue of thin red ink, as with saffron or some scanners."""
         balanced = white_balanced(self.stained[::4], self.glass)
-        return np.count_nonzero(has_ink_hue(balanced)) > 0.25 * len(balanced)
+        return bool(np.count_nonzero(has_ink_hue(balanced)) > 0.25 * len(balanced))
 
     @property
     def is_blank(self) -> bool:

@@ -168,6 +168,6 @@ class _Images:
         mapped = (table[blue, green, red] + (levels & 1)).clamp(max=255) / (255 / self._white)
         return self._as_given(torch.cat([mapped, given[..., 3:]], -1).movedim(-1, self._axis).contiguous())
 
-    def _as_given(self, values: torch.Tensor) -> torch.Tensor:
+    def _as_given(self, values: torch.Tensor) -> Any:
         values = values.to(self._plain.device, self._plain.dtype)
         return values if type(self._given) is torch.Tensor else convert_to_dst_type(values, self._given)[0]

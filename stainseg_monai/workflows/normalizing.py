@@ -74,7 +74,8 @@ class _Run:
         self.without_stain: list[Path] = []
         reference = self._normalizer.reference.sample
         others = (*(reference.images if reference else ()), options.reference, options.normalizer)
-        self._guard = Guard([*files_of(sources), *(path for path in others if _is_file(path))])
+        paths = [Path(path) for path in others if isinstance(path, str | Path)]
+        self._guard = Guard([*files_of(sources), *filter(Path.is_file, paths)])
         taken: dict[str, Path] = {}
         for source in sources:
             path = self._path(source)
@@ -143,10 +144,6 @@ class _Run:
             if self._normalizer.models:
                 raise StainsegError(f"{error}; or use --normalizer macenko, which needs none") from error
             return slide.recorded_size
-
-
-def _is_file(path: object) -> bool:
-    return isinstance(path, str | Path) and Path(path).is_file()
 
 
 def _is_small(image: Path) -> bool:
