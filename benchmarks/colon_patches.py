@@ -1,10 +1,11 @@
-"""Does a normalizer help a classifier at another centre? python benchmarks/colon_patches.py
+"""Does a normalizer help a classifier at another centre? python benchmarks/colon_patches.py [STEP]
 
 Logistic regression on frozen ResNet-18 features learns tumour from one centre's colon patches, and is scored on the
-others'. It uses every sixth patch. Each is fitted alone and taken to the standard stain.
+others'. Each patch is fitted alone and taken to the standard stain. With STEP, only every such patch is used.
 """
 
 import csv
+import sys
 from itertools import permutations
 
 import numpy as np
@@ -29,9 +30,9 @@ def features(resnet: torch.nn.Module, patches: np.ndarray, normalize: NormalizeS
     return torch.cat([resnet(batch / 255) for batch in batches]).numpy()
 
 
-def main() -> None:
+def main(step: int = 1) -> None:
     torch.set_num_threads(1)
-    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))[::6]
+    rows = list(csv.DictReader((DATA / "colon/index.csv").read_text().splitlines()))[::step]
     patches = np.stack([read_image(DATA / "colon" / row["path"]) for row in rows])
     is_tumour = np.array([row["label"] == "tumour" for row in rows])
     at = {name: np.array([row["centre"] == folder for row in rows]) for name, folder in CENTRES.items()}
@@ -47,4 +48,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
