@@ -14,7 +14,7 @@ from stainseg_monai.nuclei.instances import Nuclei, ranges
 
 CONTOUR_POINTS = 48
 _DETAIL_UM = 3.0  # a ripple of this wavelength is halved
-_TOLERANCE_PX = 0.24  # about so far may a polygon stray from the contour
+_TOLERANCE_PX = 0.27  # about so far may a polygon stray from the contour
 _EVENNESS = 0.15  # gives straight stretches some vertices too
 _MIN_VERTICES = 8
 _STEPS_PER_PIXEL = 4  # quarters are short as text, and exact in the 32 bits that DICOM stores
