@@ -72,7 +72,7 @@ class ToModelGridd(MapTransform):
         super().__init__(keys, allow_missing_keys)
         self.model_mpp, self.mpp, self.stride_px, self.standardization = model_mpp, mpp, stride_px, standardization
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Mapping[Any, Any]) -> dict[Hashable, Any]:
         item = dict(data)
         for key in self.key_iterator(data):
             rgb, standardize = RGBImage.of(data[key]).picture, data.get(STREAMED)

@@ -44,7 +44,8 @@ def main() -> int:
         from stainseg_monai.analysis.analyzer import Analyzer
 
         chosen: dict[str, Any] = {name: getattr(given, name) or None for name in APP_OPTIONS}
-        analyzer = Analyzer(**chosen | {"model": model and _bundle_in(model)})
+        chosen["model"] = model and _bundle_in(model)
+        analyzer = Analyzer(**chosen)
         analyzer.compile()  # now, so that a model's fault is not blamed on a slide
         import_sdk_alone()
         from stainseg_monai.apps.deploy.application import StainsegApplication

@@ -11,7 +11,7 @@ from monai.engines import Evaluator
 from monai.inferers import Inferer, SimpleInferer
 
 from stainseg_monai.core.bundle import Bundle
-from stainseg_monai.core.model_spec import colour_channels
+from stainseg_monai.core.model_spec import ModelSpec, colour_channels
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.networks.models import EncoderDecoders
@@ -159,12 +159,18 @@ class FieldEvaluator(Evaluator):
 
 
 def evaluator_of(bundle: Bundle, fields: Sequence[Field], device: torch.device) -> FieldEvaluator:
-    """An evaluator of a stored model, on fields that are prepared as that model needs them."""
-    spec = bundle.spec
+    """An evaluator of a stored model."""
+    return evaluator_for(load_network(bundle).to(device), bundle.spec, fields, device)
+
+
+def evaluator_for(
+    network: EncoderDecoders, spec: ModelSpec, fields: Sequence[Field], device: torch.device
+) -> FieldEvaluator:
+    """An evaluator on fields that are prepared as this model needs them."""
     dataset = FieldDataset(
         fields, ToModelGridd(model_mpp=spec.mpp, stride_px=spec.stride_px), None, spec.standardization
     )
-    network, decode = load_network(bundle).to(device), DecodeNucleid(thresholds=spec.thresholds, channels=spec.channels)
+    decode = DecodeNucleid(thresholds=spec.thresholds, channels=spec.channels)
     return FieldEvaluator(device, dataset, network, SimpleInferer(), decode)
 
 

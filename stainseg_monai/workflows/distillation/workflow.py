@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from monai.inferers import SimpleInferer
 
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.model_spec import ModelSpec
 from stainseg_monai.core.ownership import Guard
 from stainseg_monai.networks.export import to_onnx
 from stainseg_monai.networks.imagenet import download_weights
@@ -22,9 +22,8 @@ from stainseg_monai.training.data.fingerprints import digest_of
 from stainseg_monai.training.run_folder import require_empty
 from stainseg_monai.training.starting import described, inherited_provenance, take_weights
 from stainseg_monai.training.trained_bundle import Account, write_bundle
-from stainseg_monai.training.validation.evaluator import FieldEvaluator, evaluator_of, judge_fields
+from stainseg_monai.training.validation.evaluator import evaluator_for, evaluator_of, judge_fields
 from stainseg_monai.training.verdict import Verdict
-from stainseg_monai.transforms import DecodeNucleid
 from stainseg_monai.workflows.distillation.corpus import Corpus, read_corpus
 from stainseg_monai.workflows.distillation.labelling import label_bank, train_labeller
 from stainseg_monai.workflows.distillation.recipe import LabellerRecipe, Recipe
@@ -64,7 +63,7 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
     architecture = {"name": "FastNet", "widths": list(recipe.widths), "types": list(recipe.types)}
     settings = {"mpp": MAPS_MPP, "thresholds": dict(recipe.thresholds), "standardization": recipe.standardization}
     metadata = described(fast, architecture, network.channel_names, settings)
-    scores, verdict = _validate(network, metadata, corpus, device)
+    scores, verdict = _validate(network, ModelSpec.from_metadata(metadata, architecture), corpus, device)
     images = f"{len(corpus.digests)} images, {len(corpus.training)} of them labelled"
     account = Account(inherited_provenance(start), images, f"step {steps}, the last", scores, verdict, _CAVEAT)
     files = {"configs/reference_stain.json": fast.reference_file.read_bytes()}
@@ -113,11 +112,10 @@ def _labeller(
 
 
 def _validate(
-    network: FastNet, metadata: dict, corpus: Corpus, device: torch.device
+    network: FastNet, spec: ModelSpec, corpus: Corpus, device: torch.device
 ) -> tuple[dict[str, float], Verdict]:
     shipped = evaluator_of(Bundle.shipped("fast"), corpus.validation, device)
-    decode, stride_px = DecodeNucleid(metadata=metadata), metadata["stainseg"]["stride_px"]
-    trained = FieldEvaluator(device, shipped.dataset, network, SimpleInferer(), decode, stride_px=stride_px)
+    trained = evaluator_for(network, spec, corpus.validation, device)
     for evaluator in (shipped, trained):
         evaluator.run()
     verdict = judge_fields(shipped.findings, trained.findings, "`fast` as shipped", corpus.validation, corpus.training)
