@@ -32,7 +32,9 @@ def written(output, name="summary.json"):
 
 def start(arguments, before="", **options):
     """`before` is Python that runs first."""
-    code = f"import sys\n{before}\nfrom stainseg_monai.cli import main\nsys.exit(main(sys.argv[1:]))"
+    # A test run in the background inherits a disregard of Ctrl-C, which a terminal's commands do not have.
+    heed = "import signal, sys\nsignal.signal(signal.SIGINT, signal.default_int_handler)"
+    code = f"{heed}\n{before}\nfrom stainseg_monai.cli import main\nsys.exit(main(sys.argv[1:]))"
     return subprocess.Popen([sys.executable, "-c", code, *arguments], stderr=subprocess.PIPE, text=True, **options)
 
 
