@@ -11,14 +11,16 @@ stainseg_fast:
     data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16
     architecture: {name: FastNet, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
     mpp: 0.5
-    thresholds: {foreground: 0.5, centre: 0.25, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
+    standardization: hematoxylin_floor
+    thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
   research.pt:
     name: fast-research
     licence: CC BY-NC-SA 4.0 (non-commercial use only)
-    data: NuInsSeg, TNBC, DSB 2018, MoNuSeg, CoNSeP
-    architecture: {name: FastNet, widths: [32, 64, 96]}
+    data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, MoNuSeg, CoNSeP, CRCHisto, MoNuSAC
+    architecture: {name: FastNet, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
     mpp: 0.5
-    thresholds: {foreground: 0.5, centre: 0.25, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
+    standardization: hematoxylin_floor
+    thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
 
 stainseg_teacher:
   model.pt:

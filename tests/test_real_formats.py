@@ -20,7 +20,7 @@ RESULTS = {
     "slides/highdicom_sm_image.dcm": (None, (0, 0), False, False),
     "slides/synthetic_grid_jpeg.ome.tiff": (0.5, (0, 10**6), False, False),  # a test pattern, which must be flagged
     "awkward/almost-white-1.png": (0.5, (0, 0), False, False),
-    "awkward/high-nuclei-score-red-pen-level1.png": (1.4, (500, 5000), True, True),
+    "awkward/high-nuclei-score-red-pen-level1.png": (1.0, (500, 5000), True, True),
     "awkward/kidney-ihc-level0-310-500-360-530.png": (0.5, (0, 0), False, False),
     "awkward/no-tissue-green-pen.png": (0.5, (0, 0), False, True),
     "awkward/no-tissue-line.png": (0.5, (0, 0), False, False),
