@@ -33,6 +33,7 @@ test-deploy: $(READY) $(DEPLOY_READY)
 
 $(DEPLOY_READY): pyproject.toml constraints.txt envs/deploy.txt
 	$(PYTHON) -m venv .venv-deploy
-	grep -v -e '^ml_dtypes==' -e '^packaging==' constraints.txt > .venv-deploy/constraints.txt
+	awk -F== 'NR == FNR { own[tolower($$1)]; next } !(tolower($$1) in own)' envs/deploy.txt constraints.txt \
+		| grep -v -e '^ml_dtypes==' -e '^packaging==' > .venv-deploy/constraints.txt
 	$(DEPLOY_BIN)/pip install --quiet --constraint .venv-deploy/constraints.txt --requirement envs/deploy.txt --editable '.[dicom]'
 	touch $@
