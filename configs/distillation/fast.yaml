@@ -1,6 +1,7 @@
 # The recipe of the shipped `fast` weights, from open data only. Paths start from --data.
 types: [epithelial, immune, stromal]
 init: shipped:fast
+init_share: 0.25
 thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
 standardization: hematoxylin_floor
 sets:

@@ -19,7 +19,7 @@ from stainseg_monai.workflows.distillation.labelling import Bank
 from stainseg_monai.workflows.distillation.recipe import Recipe
 from stainseg_monai.workflows.distillation.samples import Sample
 from stainseg_monai.workflows.distillation.supervision import point_loss
-from stainseg_monai.workflows.distillation.teaching import flipped
+from stainseg_monai.workflows.distillation.teaching import flipped, mix_in
 
 CPU = torch.device("cpu")
 RECIPE = {
@@ -127,6 +127,12 @@ def test_points_ask_for_a_nucleus_near_them_and_for_none_far_away():
 
     assert loss((24, 20)) < 1e-3 < min(loss(), loss((20, 20), (55, 55)))
     assert loss((55, 55), pointed=~everywhere) == 0
+
+
+def test_a_share_of_the_starting_weights_is_mixed_back_in():
+    layer = torch.nn.BatchNorm1d(1)
+    mix_in(layer, {"weight": torch.tensor([5.0]), "running_mean": torch.tensor([2.0])}, 0.25)
+    assert (layer.weight.item(), layer.running_mean.item(), layer.bias.item()) == (2.0, 0.5, 0.0)
 
 
 def test_the_labeller_learns_from_training_rows_only(study):

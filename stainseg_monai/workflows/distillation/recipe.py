@@ -77,8 +77,8 @@ _STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingR
 class Recipe:
     """The data, the network and the stages: `labeller`, `bank` and `teaching` together, or `tuning`, or all four.
 
-    `init` names the weights that the fast network starts from, as `--model` does. `thresholds` and `standardization`
-    go into the trained bundle's metadata.
+    `init` names the weights that the fast network starts from, as `--model` does, and `init_share` of them is
+    mixed back in at the end. `thresholds` and `standardization` go into the trained bundle's metadata.
     """
 
     types: Sequence[str]
@@ -87,6 +87,7 @@ class Recipe:
     standardization: str | None = None
     widths: Sequence[int] = (32, 64, 96)
     init: str | None = None
+    init_share: float = 0.0
     labeller: LabellerRecipe | None = None
     bank: BankRecipe | None = None
     teaching: TeachingRecipe | None = None

@@ -1,6 +1,6 @@
 """Train the fast network: on the bank's maps, from strongly disturbed copies of its crops, or on the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import nn
@@ -44,6 +44,13 @@ def tune(network: nn.Module, samples: Sequence[Sample], recipe: SupervisedRecipe
     device = next(network.parameters()).device
     losses = Supervision(lambda image, _: forward(network, image), MAPS_MPP, samples, recipe, device)
     return fit(network, _optimizer(network, recipe.learning_rate), losses, recipe.seconds)
+
+
+def mix_in(network: nn.Module, weights: Mapping[str, torch.Tensor], share: float) -> None:
+    """Move the network that share of the way to `weights`. A short run ends noisy, and forgets; this undoes some."""
+    for name, own in network.state_dict().items():
+        if name in weights and own.is_floating_point():
+            own.lerp_(weights[name].to(own.device), share)
 
 
 def _optimizer(network: nn.Module, learning_rate: float) -> Muon:

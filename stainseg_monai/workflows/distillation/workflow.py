@@ -20,7 +20,7 @@ from stainseg_monai.networks.precision import pick_device
 from stainseg_monai.networks.quantize import quantized
 from stainseg_monai.training.data.fingerprints import digest_of
 from stainseg_monai.training.run_folder import require_empty
-from stainseg_monai.training.starting import described, inherited_provenance, take_weights
+from stainseg_monai.training.starting import described, inherited_provenance, shared_weights, take_weights
 from stainseg_monai.training.trained_bundle import Account, write_bundle
 from stainseg_monai.training.validation.evaluator import evaluator_for, evaluator_of, judge_fields
 from stainseg_monai.training.verdict import Verdict
@@ -28,7 +28,7 @@ from stainseg_monai.workflows.distillation.corpus import Corpus, read_corpus
 from stainseg_monai.workflows.distillation.labelling import label_bank, train_labeller
 from stainseg_monai.workflows.distillation.recipe import LabellerRecipe, Recipe
 from stainseg_monai.workflows.distillation.supervision import MAPS_MPP
-from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, teach, tune
+from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, mix_in, teach, tune
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +57,8 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         steps = _train(network, recipe, corpus, output, guard)
+    if start:
+        mix_in(network, shared_weights(network, start), recipe.init_share)
     exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(corpus.samples)))}
 
     fast = Bundle.shipped("fast")
