@@ -15,7 +15,7 @@ from stainseg_monai.stain.survey import EXCLUDED, GLASS, TISSUE, Survey, survey_
 
 __all__ = ["MAX_COUNTING_MPP", "Cover", "Survey", "check_countable", "survey_cells"]
 
-MAX_COUNTING_MPP = 1.3  # beyond it, counts or areas are wrong by over 5%; see benchmarks/flags.py
+MAX_COUNTING_MPP = 1.1  # beyond it, counts or areas are wrong by over 5%; see benchmarks/flags.py
 
 
 def check_countable(slide: Slide, pixel_size: PixelSize) -> None:
