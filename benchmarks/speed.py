@@ -1,6 +1,7 @@
 """stainseg beside its peers, on tiles and on whole slides, in one run: python benchmarks/speed.py
 
 Needs Linux and an idle machine. The first run also installs the peers and trains two models, for 20 minutes.
+With the argument `brief`, it only times `fast` against StarDist, on tiles and by the command.
 """
 
 import json
@@ -12,9 +13,10 @@ from chart import draw_chart
 from common import DATA, ROOT, Cost, emptied, measure, print_table
 from equal_time import MINUTES, MONUSEG, our_scores, stardist_scores
 from mosaics import MPP, SLIDE_SIDE, TILES, build_slide
-from peers import on_one_thread, seconds_a_tile
+from peers import on_one_thread, seconds_a_tile, stardist_python
 
 from stainseg_monai import Analyzer
+from stainseg_monai.core.process import tune_process
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.workflows.evaluation import score_model
 
@@ -30,6 +32,7 @@ ANALYZERS = {
 
 
 def tile_seconds(**options: str) -> float:
+    tune_process()
     analyzer, tiles = Analyzer(device="cpu", **options), [read_image(file) for file in TILES] * (1 if options else 4)
     analyzer(tiles[0], MPP)
     started = time.process_time()
@@ -47,19 +50,22 @@ def run_command(image: Path, *options: object, as_bundle: bool = False) -> tuple
     return measure(sys.executable, "-m", *words), json.loads(next(output.glob("*/summary.json")).read_text())
 
 
-def time_commands(stardist_per_mm2: float) -> None:
+def time_commands(stardist_per_mm2: float, brief: bool = False) -> None:
     large, real = build_slide(SLIDE_SIDE), DATA / "formats" / "slides"
     runs = {
         "One 1000² tile": run_command(TILES[0], "--mpp", MPP),
-        "40×, dense": run_command(build_slide(SLIDE_SIDE // 4)),
         "40×, dense, larger": run_command(large),
-        "The same by the bundle's command": run_command(large, as_bundle=True),
-        "40×, a fifth tissue": run_command(build_slide(SLIDE_SIDE, sparse=True)),
-        "40×, dense, JPEG 2000": run_command(build_slide(SLIDE_SIDE // 2, compression="jpeg2000")),
-        "20×, dense": run_command(build_slide(SLIDE_SIDE // 2, mpp=0.5)),
         "CMU-1-Small-Region.svs": run_command(real / "CMU-1-Small-Region.svs"),
-        "TCGA-CR-7395, JPEG 2000, as 20×": run_command(real / "TCGA-CR-7395-01A-01-TS1.svs", "--mpp", 0.5),
     }
+    if not brief:
+        runs |= {
+            "40×, dense": run_command(build_slide(SLIDE_SIDE // 4)),
+            "The larger by the bundle's command": run_command(large, as_bundle=True),
+            "40×, a fifth tissue": run_command(build_slide(SLIDE_SIDE, sparse=True)),
+            "40×, dense, JPEG 2000": run_command(build_slide(SLIDE_SIDE // 2, compression="jpeg2000")),
+            "20×, dense": run_command(build_slide(SLIDE_SIDE // 2, mpp=0.5)),
+            "TCGA-CR-7395, JPEG 2000, as 20×": run_command(real / "TCGA-CR-7395-01A-01-TS1.svs", "--mpp", 0.5),
+        }
     rows = []
     for name, (cost, summary) in runs.items():
         pixels = summary["width"] * summary["height"] / 1e6
@@ -69,6 +75,14 @@ def time_commands(stardist_per_mm2: float) -> None:
             [name, *sizes, f"{rate:.2f}", f"{stardist_per_mm2 / rate:.1f}×", f"{cost.wall:.1f}", f"{cost.gb:.2f}"]
         )
     print_table(["`stainseg run`", "Mpx", "Nuclei", "CPU-s per mm²", "Speed", "Wall s", "Peak GB"], rows)
+
+
+def brief() -> None:
+    stardist = on_one_thread(stardist_python(), "stardist_peer.py", *TILES)["StarDist"]
+    seconds = {"StarDist": stardist, "`fast`": tile_seconds()}
+    rows = [[name, f"{value / TILE_MM2:.3g}", f"{stardist / value:.3g}×"] for name, value in seconds.items()]
+    print_table(["1000² tiles", "CPU-s per mm²", "Speed"], rows)
+    time_commands(stardist / TILE_MM2, brief=True)
 
 
 def main() -> None:
@@ -99,4 +113,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"s": tile_seconds()})) if sys.argv[1:] == ["tiles"] else main()
+    if sys.argv[1:] == ["tiles"]:
+        print(json.dumps({"s": tile_seconds()}))
+    else:
+        brief() if sys.argv[1:] == ["brief"] else main()

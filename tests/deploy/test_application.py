@@ -79,7 +79,7 @@ def test_the_bundles_own_command_finds_the_same_nuclei(run, tissue, tmp_path):
 
 def test_each_slide_gets_results_in_its_study(run):
     assert names(run.output) == [run.series[name] for name in ("converted", "second", "tiny", "blank")]
-    for file in run.output.glob("*/*"):
+    for file in run.output.glob("*/[!.]*"):
         result = pydicom.dcmread(file, stop_before_pixels=True)
         assert (result.StudyInstanceUID, result.PatientID) == (STUDY, "MRN-7788991")
         assert result.ReferencedSeriesSequence[0].SeriesInstanceUID == file.parent.name
@@ -117,7 +117,7 @@ def test_faults_are_reported_without_identifiers_and_spare_the_other_slides(run,
     garbled = write_series(study / "Secret garbled", tissue[0], encoding="jpeg", series="2.25.22")
     garbled.write_bytes(garbled.read_bytes().replace(b"\xff\xd8\xff", b"\0\0\0"))
     write_series(study / "Secret blocked", tissue[0][:200], series="2.25.23")
-    (output / "2.25.23").symlink_to(tmp_path / "nowhere")
+    (output / "2.25.23").symlink_to(cut_off / "results")  # no folder can be made below a file
     (study / "Secret empty.dcm").touch()
 
     done = make("deploy", INPUT=study, OUTPUT=output, MODEL="teacher")
