@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from stainseg_monai.apps.deploy.sdk import import_sdk_alone
+from stainseg_monai.core import ownership
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.options import APP_OPTIONS
 from stainseg_monai.core.process import tune_process
@@ -73,5 +74,12 @@ def _log_only_our_own() -> None:
     handler.addFilter(logging.Filter("stainseg_monai"))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.getLogger("stainseg_monai").setLevel(logging.INFO)
+    ownership.logger.addFilter(_hide_kept_path)
     logging.captureWarnings(True)
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
+
+
+def _hide_kept_path(record: logging.LogRecord) -> bool:
+    """A filter for the warning that an edited result was kept, whose path may name a patient."""
+    record.msg, record.args = "an earlier result had been changed, so it is kept as NAME.kept.dcm", ()
+    return True

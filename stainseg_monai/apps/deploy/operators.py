@@ -10,7 +10,7 @@ from stainseg_monai.analysis.analyzer import Analyzer
 from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS
 from stainseg_monai.analysis.outputs.streaming import stream
 from stainseg_monai.analysis.outputs.writing import open_sinks
-from stainseg_monai.apps.deploy.outcomes import Outcomes
+from stainseg_monai.apps.deploy.outcomes import Outcomes, without_paths
 from stainseg_monai.apps.deploy.selection import find_series, open_if_suitable
 from stainseg_monai.core.options import Options
 
@@ -69,7 +69,7 @@ class ResultWriterOperator(Operator):
 
     def compute(self, op_input: InputContext, op_output: OutputContext, context: ExecutionContext) -> None:
         series, analysis = op_input.receive("analysis")
-        with self._outcomes.guard(series.name), analysis.slide:
+        with self._outcomes.guard(series.name), without_paths(series.name), analysis.slide:
             with open_sinks(analysis, self._folder / series.uid, DICOM_SINKS) as (_, sinks):
                 count, tissue_mm2 = stream(analysis, sinks)
                 for sink in sinks:

@@ -39,6 +39,19 @@ class Outcomes:
         logger.info("%s", tally)
 
 
+@contextmanager
+def without_paths(name: str) -> Iterator[None]:
+    """Reword an error about the output, whose path may name a patient. One about the series starts with its `name`."""
+    try:
+        yield
+    except StainsegError as error:
+        if str(error).startswith(name):
+            raise
+        raise StainsegError(
+            f"{name}: its result folder is a broken link, or holds files that may not be replaced; move it away"
+        ) from None
+
+
 def _cause(error: Exception) -> str:
     """Describe an error without its own message, which may hold a path or a value."""
     if isinstance(error, OSError) and error.strerror:
