@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 from monai.bundle import ckpt_export, create_workflow, load, onnx_export, run, verify_metadata, verify_net_in_out
-from onnx.reference import ReferenceEvaluator
 
+from stainseg_monai.analysis.runtimes.on_openvino import _import_openvino
 from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import SHIPPED, Bundle, shipped_bundles
 from stainseg_monai.networks.loading import load_network
@@ -81,11 +81,13 @@ def test_exports_compute_what_the_network_does(root, tmp_path):
     onnx_export(
         "network_def", str(tmp_path / "model.onnx"), weights, input_shape=image.shape, use_trace=True, **files(root)
     )
-    exported = ReferenceEvaluator(str(tmp_path / "model.onnx"))
+    exported = (
+        _import_openvino().Core().compile_model(tmp_path / "model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    )
     with torch.no_grad():
         expected = load_network(Bundle(root))(image)
         assert torch.allclose(torch.jit.load(tmp_path / "model.ts")(image), expected, atol=1e-3)
-    assert np.allclose(exported.run(None, {exported.input_names[0]: image.numpy()})[0], expected, atol=1e-3)
+    assert np.allclose(exported(image.numpy())[0], expected, atol=1e-3)
 
 
 def test_the_evaluate_config_writes_scores(labelled, tmp_path):
