@@ -56,3 +56,8 @@ def labelled(tmp_path_factory):
             (folder / kind).mkdir(exist_ok=True)
             Image.fromarray(pixels).save(folder / kind / f"field{seed}.png")
     return folder
+
+
+def pytest_make_parametrize_id(val):
+    """Archives hold the time, and parallel workers must agree on the tests' names."""
+    return "bytes" if isinstance(val, bytes) else None
