@@ -61,3 +61,11 @@ def labelled(tmp_path_factory):
 def pytest_make_parametrize_id(val):
     """Archives hold the time, and parallel workers must agree on the tests' names."""
     return "bytes" if isinstance(val, bytes) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log file names that are no valid Unicode, which a parallel worker could not send."""
+    report = yield
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
+    return report
