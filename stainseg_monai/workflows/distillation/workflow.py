@@ -1,4 +1,4 @@
-"""Run a recipe from end to end. A stage that has finished is kept, so the same command resumes after it."""
+"""Run a recipe from end to end. A finished labeller is kept, so the same command resumes after it."""
 
 import json
 import logging
