@@ -1,11 +1,8 @@
-"""Cut a slide into tiles, and work through them in parallel in bounded memory."""
+"""Cut a slide into tiles, and say how many of them can be worked on at once."""
 
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +10,17 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.core.model_spec import ModelSpec
+from stainseg_monai.core.parallel import map_in_order  # noqa: F401
+from stainseg_monai.core.resources import available_memory, usable_cores
 from stainseg_monai.stain.survey import REACH_CELLS
 
 _MIN_HALO_PX = REACH_CELLS * CELL  # the context of the tissue survey; it also holds the far end of a large nucleus
 _SEED_CONTEXT_PX = 4  # a seed is compared with its neighbours up to this far away
 _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
-_MAX_WORKERS = 8
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+# What a worker needs at most: for its libraries and networks, and for each pixel of its tile on either grid.
+_WORKER_BYTES, _BYTES_PER_PIXEL, _BYTES_PER_MODEL_PIXEL = 200 * 2**20, 16, 200
+_USUAL_TILE_BYTES = 350 * 2**20
+_MEMORY_SHARE = 0.8
 
 
 class Tile(NamedTuple):
@@ -69,26 +68,19 @@ def with_halo(box: Box, grid: ModelGrid, spec: ModelSpec) -> Box:
 
 
 def default_workers() -> int:
-    """One for each processor core that this process may use, up to as many as Python's global lock keeps busy."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_WORKERS)
+    """One for each processor core that this process may use."""
+    return usable_cores()
 
 
-def map_in_order(
-    work: Callable[[Item], Outcome], items: Iterable[Item], workers: int
-) -> Generator[Outcome, None, None]:
-    """Like `Executor.map`, but never more than a few outcomes ahead of the caller."""
-    if workers == 1:
-        yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Outcome]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid) -> int:
+    """No more workers than there are tiles, or than the available memory holds while each works on one of these."""
+    if (wanted := min(wanted, len(tiles))) <= 1:
+        return 1
+    window = max((tile.window for tile in tiles), key=lambda window: window.area)
+    tile_bytes = window.area * _BYTES_PER_PIXEL + grid.cells(window).area * CELL**2 * _BYTES_PER_MODEL_PIXEL
+    return workers_that_fit(wanted, tile_bytes)
+
+
+def workers_that_fit(wanted: int, tile_bytes: int = _USUAL_TILE_BYTES) -> int:
+    """As many of the `wanted` workers as the available memory holds, but at least one."""
+    return max(1, min(wanted, int(_MEMORY_SHARE * available_memory()) // (_WORKER_BYTES + tile_bytes)))
