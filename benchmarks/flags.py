@@ -41,7 +41,7 @@ def analysed(rgb: np.ndarray, mpp: float) -> tuple[np.ndarray, float, list[str]]
     analysis = ANALYZER.prepare(ArraySlide(rgb), PixelSize(mpp, mpp))
     sink, tiles = QualitySink(Path(), analysis), list(analysis.results(lambda tile: None))
     for tile in tiles:
-        sink.add(tile, 1)
+        sink.add(sink.encode(tile), 1)
     areas = np.concatenate([tile.table["area_um2"] for tile in tiles])
     whole = areas[~np.concatenate([tile.table["on_border"] for tile in tiles]).astype(bool)]
     measures = {"area_um2_median": np.median(whole) if len(whole) else None}

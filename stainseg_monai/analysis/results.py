@@ -14,18 +14,34 @@ from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.measurements import Table
 from stainseg_monai.nuclei.neighbours import Neighbours, NeighbourSearch
 from stainseg_monai.nuclei.types import IMMUNE
+from stainseg_monai.stain.standardization import PixelMap
 
 
 @dataclass
 class TileResult:
-    """The nuclei that `interior` owns. They may reach beyond it, but lie within `window`, which the pixels cover."""
+    """One tile's nuclei and pixels. Normalized pixels and measurements are made only when they are asked for.
+
+    Args:
+        interior: the box that owns the nuclei. They may reach beyond it, but lie within `window`.
+        window: the interior and its halo.
+        pixel_size: the slide's µm per pixel.
+        raw: the window's H×W×3 uint8 pixels, as scanned.
+        model_rgb: the same on the network's grid.
+        nuclei: in the slide's coordinates.
+        cover: the tissue, and what was left out.
+        recolour: takes any uint8 pixels to the normalized stain. It is None for a generator, which needs context.
+        normalize: makes the normalized pixels of the whole window.
+        measure: makes the table.
+    """
 
     interior: Box
     window: Box
     pixel_size: PixelSize
     raw: np.ndarray
+    model_rgb: np.ndarray
     nuclei: Nuclei
     cover: Cover
+    recolour: PixelMap | None
     normalize: Callable[[], np.ndarray]
     measure: Callable[[np.ndarray], Table]
 
@@ -39,6 +55,12 @@ class TileResult:
         if self._normalized is None:
             self._normalized = self.normalize()
         return self._normalized
+
+    def normalized_in(self, box: Box) -> np.ndarray:
+        """The normalized pixels of a part of the window. With a colour map, the rest costs nothing."""
+        if self.recolour and self._normalized is None:
+            return self.recolour(self.raw[box.within(self.window)])
+        return self.normalized[box.within(self.window)]
 
     @property
     def table(self) -> Table:

@@ -11,9 +11,10 @@ from stainseg_monai.analysis.measuring import Foreground, Measurer
 from stainseg_monai.analysis.normalizers import Seen
 from stainseg_monai.analysis.pipeline import Pipeline
 from stainseg_monai.analysis.results import TileResult
-from stainseg_monai.analysis.tiling import Tile, map_in_order, plan_tiles, with_halo
+from stainseg_monai.analysis.tiling import Tile, affordable_workers, plan_tiles, with_halo
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.grid import CELL, ModelGrid
+from stainseg_monai.core.parallel import map_in_order
 from stainseg_monai.io.annotations.regions import Region
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.nuclei.contours import smoothed
@@ -21,6 +22,7 @@ from stainseg_monai.nuclei.decoder import Placement
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.targets import FOREGROUND
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.standardization import unchanged
 from stainseg_monai.stain.survey import Survey, survey_cells
 
 
@@ -48,6 +50,11 @@ class SlideAnalysis:
         reference = analyzer.normalizer.reference
         self._measure = Measurer(pixel_size, slide.scanned, analyzer.spec.types, region, reference, sample.glass)
 
+    def ready(self) -> None:
+        """Refuse a slide that is too coarse, and load the networks."""
+        check_countable(self.slide, self.pixel_size)
+        self.analyzer.compile()
+
     def results(
         self,
         in_worker: Callable[[TileResult], object] = lambda tile: tile.normalized,
@@ -62,15 +69,14 @@ class SlideAnalysis:
             tiles: analyse only these tiles.
         """
         tiles = (tiles or self.tiles) if within is None else self._plan(within)
-        check_countable(self.slide, self.pixel_size)
-        self.analyzer.compile()
+        self.ready()
 
         def work(tile: Tile) -> TileResult:
-            result = self._analyse(tile)
+            result = self.analyse(tile)
             in_worker(result)
             return result
 
-        return map_in_order(work, tiles, min(self.analyzer.workers, len(tiles) or 1))
+        return map_in_order(work, tiles, affordable_workers(self.analyzer.workers, tiles, self.grid))
 
     def normalized(self, box: Box) -> np.ndarray:
         """A box's normalized pixels, without the search for nuclei."""
@@ -82,7 +88,8 @@ class SlideAnalysis:
     def _plan(self, within: Box | None = None) -> list[Tile]:
         return plan_tiles(self.slide.bounds, self.grid, self.analyzer.spec, self.analyzer.options.tile_size, within)
 
-    def _analyse(self, tile: Tile) -> TileResult:
+    def analyse(self, tile: Tile) -> TileResult:
+        """Read one tile and find its nuclei, on any thread. Call `ready` first."""
         raw = self.slide.read(tile.window)
         model_rgb = self.grid.to_model(raw)
         survey = survey_cells(model_rgb, self.sample, self.pixel_size)
@@ -100,8 +107,10 @@ class SlideAnalysis:
             window=tile.window,
             pixel_size=self.pixel_size,
             raw=raw,
+            model_rgb=model_rgb,
             nuclei=nuclei,
             cover=Cover.of(survey, tile, self.grid, self.pixel_size, self.region),
+            recolour=None if self.analyzer.normalizer.is_generator else self.stain.colour_map or unchanged,
             normalize=partial(self.stain.tile, raw, tile.window, seen),
             measure=partial(self._measure, nuclei, window=tile.window, foreground=foreground),
         )

@@ -157,6 +157,6 @@ def _write_pyramid(path: Path, fitted: FittedNormalizer, pixel_size: PixelSize |
     boxes = (cell.clip(bounds) for cell in bounds.cells(_TILE, _TILE))
     is_lossy = bounds.area > MAX_PLAIN_TIFF_PIXELS
     with closing(PyramidWriter(path, bounds, pixel_size, colour=True, lossy=is_lossy)) as writer:
-        for _ in map_in_order(lambda box: writer.write(box, fitted.read(box)), boxes, workers):
-            pass
+        for piece in map_in_order(lambda box: writer.encoder.encode(box, fitted.read(box)), boxes, workers):
+            writer.add(piece)
         writer.finish()

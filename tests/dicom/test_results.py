@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from wsidicom import WsiDicom
 
 from stainseg_monai import Analyzer, StainsegError, __version__
-from stainseg_monai.analysis.outputs import dicom_sinks
 from stainseg_monai.analysis.outputs.writing import analyse_file
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom import annotations, pyramid, segmentation
@@ -140,7 +139,7 @@ def test_outlines_run_clockwise_as_seen_from_above_the_slide(analyzer, tissue, t
 
 @pytest.mark.parametrize("largest_offset", [2**32 - 2, 1000])
 def test_a_large_slide_is_jpeg_with_its_lossy_history(analyzer, tissue, tmp_path, monkeypatch, largest_offset):
-    monkeypatch.setattr(dicom_sinks, "MAX_LOSSLESS_PIXELS", 0)
+    monkeypatch.setattr("stainseg_monai.analysis.outputs.image_sinks.MAX_LOSSLESS_PIXELS", 0)
     monkeypatch.setattr(pyramid, "MAX_VALUE_BYTES", largest_offset)
     source = write_series(tmp_path / "in", tissue[0], encoding="jpeg")
     folder = analyse_file(analyzer, source, tmp_path, outputs="dicom,normalized")
@@ -173,7 +172,7 @@ def test_overlapping_pieces_make_one_mask(tmp_path_factory, source, pieces):
     for left, top, width, height in sorted(pieces, key=lambda piece: piece[1]):
         box = Box(8 * left, top, 8 * (left + width), top + height).clip(bounds)
         mask = random.random(box.shape) < 0.3
-        writer.add(box, mask)
+        writer.add(segmentation.packed_parts(box, mask))
         writer.settle_above(top)
         expected[box.within(bounds)] |= mask
     writer.finish()

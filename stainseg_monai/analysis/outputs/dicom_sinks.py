@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stainseg_monai.analysis.outputs.sinks import MAX_LOSSLESS_PIXELS, NormalizedSink, Sink
+from stainseg_monai.analysis.outputs.image_sinks import NormalizedSink
+from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom.detection import HAS_EXTRA
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.nuclei.measurements import Table
 from stainseg_monai.nuclei.types import as_rgb, type_colours
 
 if TYPE_CHECKING:
@@ -56,8 +59,11 @@ class AnnotationsSink(Sink):
         colours = {name: as_rgb(colour) for name, colour in type_colours(self.analysis.analyzer.spec.types).items()}
         self._writer = AnnotationWriter(self.path, derivation, colours)
 
-    def add(self, tile: TileResult, first_id: int) -> None:
-        self._writer.add(tile.nuclei.vertices, tile.nuclei.ring_sizes, tile.table)
+    def encode(self, tile: TileResult) -> tuple[np.ndarray, np.ndarray, Table]:
+        return tile.nuclei.vertices, tile.nuclei.ring_sizes, tile.table
+
+    def add(self, nuclei: tuple[np.ndarray, np.ndarray, Table], first_id: int) -> None:
+        self._writer.add(*nuclei)
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._writer.finish()
@@ -80,15 +86,20 @@ class SegmentationSink(Sink):
             )
         self._writer = SegmentationWriter(self.path, derivation)
 
-    def add_unordered(self, tile: TileResult) -> None:
-        if len(tile.nuclei):
-            box = tile.window.snap(8, 1)
-            mask = np.zeros(box.shape, bool)
-            mask.reshape(-1)[tile.nuclei.pixels(box)] = True
-            self._writer.add(box, mask)
+    def encode(self, tile: TileResult) -> tuple[int, dict[Box, np.ndarray]]:
+        from stainseg_monai.io.dicom.segmentation import packed_parts
 
-    def add(self, tile: TileResult, first_id: int) -> None:
-        self._writer.settle_above(tile.window.top)
+        if not len(tile.nuclei):
+            return tile.window.top, {}
+        box = tile.window.snap(8, 1)
+        mask = np.zeros(box.shape, bool)
+        mask.reshape(-1)[tile.nuclei.pixels(box)] = True
+        return box.top, packed_parts(box, mask)
+
+    def add(self, top_and_parts: tuple[int, dict[Box, np.ndarray]], first_id: int) -> None:
+        top, parts = top_and_parts
+        self._writer.add(parts)
+        self._writer.settle_above(top)
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._writer.finish()
@@ -100,12 +111,18 @@ class SegmentationSink(Sink):
 class DicomNormalizedSink(NormalizedSink):
     file_name = LEVEL_FILES[0]
 
+    def prepare(self) -> None:
+        as_dicom_source(self.analysis.slide)
+        from stainseg_monai.io.dicom.pyramid import dicom_encoder
+
+        self._encoder = dicom_encoder(self.bounds, self.is_lossy)
+
     def start(self) -> None:
         derivation = _derivation(self)
         from stainseg_monai.io.dicom.pyramid import DicomPyramidWriter
 
         paths = [self.path.with_name(name) for name in LEVEL_FILES]
-        self._writer = DicomPyramidWriter(paths, derivation, lossy=self.bounds.area > MAX_LOSSLESS_PIXELS)
+        self._writer = DicomPyramidWriter(paths, derivation, self.is_lossy)
 
 
 DICOM_SINKS: dict[str, type[Sink]] = {

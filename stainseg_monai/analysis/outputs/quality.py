@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from stainseg_monai.analysis.cover import Cover
 from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.scale_check import contradicts_pixel_size
+from stainseg_monai.core.geometry import Box
 from stainseg_monai.stain import flags
 from stainseg_monai.stain.density import TYPICAL_STAINS, unit_rows
 from stainseg_monai.stain.methods import METHODS
@@ -31,10 +33,13 @@ class QualitySink(Sink):
         self._excluded_mm2: Counter[str] = Counter()
         self._tissue_mm2 = self._searched_mm2 = 0.0
 
-    def add(self, tile: TileResult, first_id: int) -> None:
-        self._excluded_mm2.update(tile.cover.excluded_mm2)
-        self._tissue_mm2 += tile.cover.tissue_mm2
-        self._searched_mm2 += tile.cover.searched_mm2
+    def encode(self, tile: TileResult) -> Cover:
+        return tile.cover._replace(kinds=np.zeros((0, 0), np.uint8))
+
+    def add(self, cover: Cover, first_id: int) -> None:
+        self._excluded_mm2.update(cover.excluded_mm2)
+        self._tissue_mm2 += cover.tissue_mm2
+        self._searched_mm2 += cover.searched_mm2
 
     def finish(self, summary: dict[str, Any]) -> None:
         sample, excluded = self.analysis.sample, self._excluded_mm2
@@ -80,9 +85,13 @@ class TissueSink(Sink):
         self._whole = self.analysis.grid.cells(self.bounds)
         self._mask = np.zeros(self._whole.shape, np.uint8)
 
-    def add(self, tile: TileResult, first_id: int) -> None:
+    def encode(self, tile: TileResult) -> tuple[Box, np.ndarray]:
         interior, window = self.analysis.grid.cells(tile.interior), self.analysis.grid.cells(tile.window)
-        self._mask[interior.within(self._whole)] = tile.cover.kinds[interior.within(window)]
+        return interior, tile.cover.kinds[interior.within(window)]
+
+    def add(self, cells_and_kinds: tuple[Box, np.ndarray], first_id: int) -> None:
+        cells, kinds = cells_and_kinds
+        self._mask[cells.within(self._whole)] = kinds
 
     def finish(self, summary: dict[str, Any]) -> None:
         # The last cells overhang the image; cut that off, so that the picture lies exactly over it.

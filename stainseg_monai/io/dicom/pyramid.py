@@ -1,6 +1,7 @@
 """Write normalized pixels as a derived whole-slide series, a file for each level."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,30 +10,42 @@ from pydicom.multival import MultiValue
 from pydicom.sr.codedict import codes
 from pydicom.uid import ExplicitVRLittleEndian, JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
 
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.io.codecs import encode_jpeg
 from stainseg_monai.io.dicom.derivation import Derivation, concept, decimals, new_uid
 from stainseg_monai.io.dicom.encoding import FRAGMENT_HEAD_BYTES, MAX_VALUE_BYTES, dicom_file, item
 from stainseg_monai.io.dicom.series import first_item
 from stainseg_monai.io.icc import srgb_profile
-from stainseg_monai.io.pyramid import FACTOR, TILE, TilePyramid, encode_jpeg
+from stainseg_monai.io.pyramid_tiles import FACTOR, TILE, PyramidEncoder, TilePyramid
 
 _FRAME_BYTES = TILE * TILE * 3
 
 
+def dicom_encoder(bounds: Box, lossy: bool) -> PyramidEncoder:
+    """Makes the pieces for a `DicomPyramidWriter`."""
+    return PyramidEncoder(bounds, True, _jpeg_fragment if lossy else np.ndarray.tobytes)
+
+
+def _jpeg_fragment(pixels: np.ndarray) -> bytes:
+    encoded = encode_jpeg(pixels)
+    return encoded + bytes(len(encoded) % 2)
+
+
 class DicomPyramidWriter(TilePyramid):
-    """Writes each level to the next of `paths`, finest first. Paths beyond the last level stay unused."""
+    """Writes each level to the next of `paths`, finest first. Paths beyond the last level stay unused.
+
+    A file must hold its frames in order, so they wait in a temporary file beside it.
+    """
 
     def __init__(self, paths: Sequence[Path], derivation: Derivation, lossy: bool) -> None:
-        super().__init__(paths[0], derivation.bounds, colour=True)
+        spool = tempfile.TemporaryFile(dir=paths[0].parent)  # noqa: SIM115
+        super().__init__(dicom_encoder(derivation.bounds, lossy), spool)
         self._paths, self._derivation, self._lossy = paths, derivation, lossy
         self._series, self._pyramid_uid = (new_uid(), 9003, "stainseg normalized stain"), new_uid()
         # Slim joins all images of one glass slide and acquisition into one pyramid, and then shows none of them.
         self._acquisition_uid = new_uid()
 
-    def _encode(self, pixels: np.ndarray) -> bytes:
-        encoded = encode_jpeg(pixels) if self._lossy else pixels.tobytes()
-        return encoded + bytes(len(encoded) % 2)
-
-    def _write_levels(self) -> None:
+    def _complete_files(self) -> None:
         for level, places in enumerate(self._places):
             lengths = places[..., 1].ravel()
             header = self._header(level, lengths)
@@ -47,11 +60,18 @@ class DicomPyramidWriter(TilePyramid):
                 else:
                     stream.plain_pixels(self._spooled(level), int(lengths.sum()))
 
+    def _spooled(self, level: int) -> Iterator[bytes]:
+        for start, length in self._places[level].reshape(-1, 2).tolist():
+            self._file.seek(start)
+            yield self._file.read(length)
+
     def _header(self, level: int, lengths: np.ndarray) -> Dataset:
         derivation, source, algorithm = self._derivation, self._derivation.source, self._derivation.algorithm[0]
         syntax = JPEGBaseline8Bit if self._lossy else ExplicitVRLittleEndian
         header = derivation.header(VLWholeSlideMicroscopyImageStorage, "SM", self._series, syntax)
-        header.update(derivation.tiled_image(self._levels[level], TILE, codes.DCM.ImageProcessing, FACTOR**level))
+        header.update(
+            derivation.tiled_image(self.encoder.levels[level], TILE, codes.DCM.ImageProcessing, FACTOR**level)
+        )
         image_type = ["DERIVED", "PRIMARY", "VOLUME", "RESAMPLED" if level else "NONE"]
         shared = header.SharedFunctionalGroupsSequence[0]
         shared.WholeSlideMicroscopyImageFrameTypeSequence = [item(FrameType=image_type)]

@@ -1,7 +1,6 @@
 """Write a mask of the nuclei as a tiled binary Segmentation, without the tiles that are empty."""
 
 import tempfile
-import threading
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -27,6 +26,13 @@ _DIMENSIONS = {
 }
 
 
+def packed_parts(box: Box, mask: np.ndarray) -> dict[Box, np.ndarray]:
+    """The bits of a box's mask in each frame where any are set. The box's left and right must be multiples of 8."""
+    bits = np.packbits(mask, axis=1, bitorder="little")
+    parts = (frame.clip(box) for frame in box.cells(TILE, TILE))
+    return {part: held for part in parts if (held := bits[_in_bytes(part).within(_in_bytes(box))]).any()}
+
+
 class SegmentationWriter:
     """Collects pieces of the mask, which may overlap, and writes each tile once `settle_above` says it is complete."""
 
@@ -35,26 +41,18 @@ class SegmentationWriter:
         self._open: dict[Box, np.ndarray] = {}
         self._corners: list[tuple[int, int]] = []
         self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
-        self._lock = threading.Lock()
 
-    def add(self, box: Box, mask: np.ndarray) -> None:
-        """Add a piece, from any thread. The box's left and right must be multiples of 8."""
-        bits = np.packbits(mask, axis=1, bitorder="little")
-        for frame in box.cells(TILE, TILE):
-            part = _in_bytes(frame.clip(box))
-            if (piece := bits[part.within(_in_bytes(box))]).any():
-                with self._lock:
-                    held = self._open.setdefault(frame, np.zeros((TILE, TILE // 8), np.uint8))
-                    held[part.within(_in_bytes(frame))] |= piece
+    def add(self, parts: dict[Box, np.ndarray]) -> None:
+        """Add the `packed_parts` of a piece."""
+        for part, bits in parts.items():
+            frame = part.snap(TILE, TILE)
+            held = self._open.setdefault(frame, np.zeros((TILE, TILE // 8), np.uint8))
+            held[_in_bytes(part).within(_in_bytes(frame))] |= bits
 
     def settle_above(self, row: int) -> None:
-        with self._lock:
-            settled = sorted(
-                (frame for frame in self._open if frame.bottom <= row), key=lambda box: (box.top, box.left)
-            )
-            for frame in settled:
-                self._spool.write(self._open.pop(frame).tobytes())
-                self._corners.append((frame.top, frame.left))
+        for top, left in sorted((frame.top, frame.left) for frame in self._open if frame.bottom <= row):
+            self._spool.write(self._open.pop(Box(left, top, left + TILE, top + TILE)).tobytes())
+            self._corners.append((top, left))
 
     def finish(self) -> None:
         self.settle_above(self._derivation.bounds.bottom + TILE)

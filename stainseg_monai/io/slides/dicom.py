@@ -36,6 +36,7 @@ class DicomSlide(Slide):
         size = self.spacing_mm and PixelSize(*(round(side * 1000, 6) for side in self.spacing_mm))
         profile = first_item(self.header, "OpticalPathSequence").get("ICCProfile")
         super().__init__(name, base.bounds.width, base.bounds.height, size, profile)
+        self.tile_size = base.tile_size
         self.facts = {**focus_facts(planes.index(base), len(planes))}
 
     def close(self) -> None:

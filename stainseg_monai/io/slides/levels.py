@@ -29,7 +29,7 @@ class TiledLevel(ABC):
     unused_bits = 0  # of 16-bit samples
 
     def __init__(self, bounds: Box, tile_size: tuple[int, int]) -> None:
-        self.bounds, self._tile_size = bounds, tile_size
+        self.bounds, self.tile_size = bounds, tile_size
         width, height = tile_size
         # Neighbouring windows share their edge tiles, and a whole row of windows shares its strips.
         cached = _CACHED_ROWS // height if width >= bounds.width else _CACHED_PIXELS // (width * height)
@@ -38,7 +38,7 @@ class TiledLevel(ABC):
     def read(self, box: Box) -> np.ndarray:
         """H×W×3 uint8 pixels of a box inside `bounds`, from any thread."""
         rgb = np.empty((*box.shape, 3), np.uint8)
-        width, height = self._tile_size
+        width, height = self.tile_size
         for tile in box.cells(width, height):
             part, pixels = tile.clip(box), self._cached_tile(tile.left // width, tile.top // height)
             rgb[part.within(box)] = 255 if pixels is None else pixels[part.within(tile)]
@@ -46,7 +46,7 @@ class TiledLevel(ABC):
 
     def measure_unused_bits(self) -> int:
         """For 16-bit samples, from tiles all over the level."""
-        width, height = self._tile_size
+        width, height = self.tile_size
         tiles = (self._samples(box.left // width, box.top // height) for box in _scattered(self.bounds, width, height))
         exposed = (exposed_values(samples) for samples in tiles if samples is not None)
         return unused_bits(islice(filter(len, exposed), _PATCHES_WANTED))

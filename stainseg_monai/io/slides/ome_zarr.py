@@ -109,7 +109,7 @@ class _Level(TiledLevel):
         super().__init__(_bounds(self._array, letters), tile)
 
     def _samples(self, column: int, row: int) -> np.ndarray | None:
-        width, height = self._tile_size
+        width, height = self.tile_size
         selection = self._place | {
             "X": slice(column * width, (column + 1) * width),
             "Y": slice(row * height, (row + 1) * height),

@@ -35,7 +35,10 @@ class Slide(ABC):
         scanned: The part of `bounds` that holds the scan.
         orientation: How the stored pixels were turned upright.
         facts: Which scene and focal plane of the file this is, where it has several. They go into the summary.
+        tile_size: The width and height of the upright image's stored tiles, if it has any.
     """
+
+    tile_size: tuple[int, int] | None = None
 
     def __init__(
         self, name: str, width: int, height: int, recorded_size: PixelSize | None, icc_profile: bytes | None = None
@@ -57,6 +60,11 @@ class Slide(ABC):
     @property
     def colour_policy(self) -> str:
         return self._colour_policy
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether a box costs only the tiles under it, and opening the file again costs little."""
+        return self.tile_size is not None
 
     @property
     def downsamples(self) -> list[float]:

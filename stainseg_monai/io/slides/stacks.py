@@ -83,6 +83,7 @@ class StackSlide(Slide):
         size = stack.pixel_size and PixelSize(*stack.orientation.swapped(*stack.pixel_size))
         super().__init__(name, self._levels[0].width, self._levels[0].height, size, stack.icc_profile)
         self.orientation = stack.orientation
+        self.tile_size = stack.orientation.swapped(*self._base.tile_size) if stack.is_tiled else None
         self.facts = {**stack.facts, **focus_facts(chosen, len(planes))}
         if stack.scanned:
             self.scanned = self.orientation.upright_box(stack.scanned, self.bounds)

@@ -13,6 +13,7 @@ from stainseg_monai.io.slides.pixels import onto_white
 from stainseg_monai.io.slides.slide import Slide, damaged
 
 _READ_BY_US = (None, "aperio", "generic-tiff", "dicom")
+_USUAL_TILE = 256
 _TRY_OPENING = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
 
 
@@ -34,6 +35,11 @@ class VendorSlide(Slide):
         width, height = self._slide.dimensions
         size, profile = PixelSize(float(x), float(y)) if x and y else None, self._slide.color_profile
         super().__init__(str(path), width, height, size, profile.tobytes() if profile else None)
+        tile_width, tile_height = (
+            int(self._slide.properties.get(f"openslide.level[0].tile-{side}", _USUAL_TILE))
+            for side in ("width", "height")
+        )
+        self.tile_size = tile_width, tile_height
         defaults = {"x": 0, "y": 0, "width": width, "height": height}
         left, top, across, down = (
             int(self._slide.properties.get(f"openslide.bounds-{k}", defaults[k])) for k in defaults
