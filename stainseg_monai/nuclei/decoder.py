@@ -1,32 +1,30 @@
 """From a network's maps to separate nuclei."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
 from typing import Any
 
-import cv2
 import numpy as np
 
-from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.core.grid import CELL, ModelGrid
+from stainseg_monai.core.geometry import CELL, Box, PixelSize
+from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.core.model_spec import ModelSpec
+from stainseg_monai.nuclei.assignment import (
+    TYPE_STRIDE,
+    Assignment,
+    find_seeds,
+    foreground_levels,
+    label_pixels,
+    mean_type_probabilities,
+)
 from stainseg_monai.nuclei.instances import Nuclei
-from stainseg_monai.nuclei.outlines import trace
-from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, OFFSET_UNIT, OFFSET_X, OFFSET_Y
+from stainseg_monai.nuclei.outlines import trace_runs
+from stainseg_monai.nuclei.runs import Runs
+from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, OFFSET_X, OFFSET_Y
 
 
-def _logit(probability: float) -> float:
+def logit(probability: float) -> float:
     return float(np.log(probability / (1 - probability)))
-
-
-@cache
-def _disc(radius: float) -> list[tuple[int, ...]]:
-    """The steps that stay within `radius`, the longest first."""
-    steps = product(range(-int(radius), int(radius) + 1), repeat=2)
-    return sorted((step for step in steps if math.hypot(*step) <= radius), key=lambda step: -math.hypot(*step))
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,15 @@ class Placement:
     tissue: np.ndarray
     interior: Box | None = None
     rejects: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+
+    def keeps(self, seed_y: np.ndarray, seed_x: np.ndarray) -> np.ndarray:
+        """Whether each seed, given by its row and column in the maps, lies in the interior and is not rejected."""
+        grid, window, interior = self.grid, self.window, self.interior or self.window
+        # Seeds in the mirrored margin belong to the image's last pixels.
+        x = np.minimum((2 * seed_x + 1) * grid.x // (2 * CELL) + window.left, window.right - 1)
+        y = np.minimum((2 * seed_y + 1) * grid.y // (2 * CELL) + window.top, window.bottom - 1)
+        is_kept = (x >= interior.left) & (x < interior.right) & (y >= interior.top) & (y < interior.bottom)
+        return is_kept & ~self.rejects(seed_y, seed_x) if self.rejects and is_kept.any() else is_kept
 
 
 @dataclass(frozen=True)
@@ -79,76 +86,29 @@ class Decoder:
 
     def decode(self, maps: np.ndarray, placement: Placement) -> Nuclei:
         """The nuclei in a network's C×H×W float32 output, in the image's coordinates."""
-        grid, window, interior = placement.grid, placement.window, placement.interior or placement.window
-        seed_y, seed_x = self._seeds(maps, placement.tissue)
-        # Seeds in the mirrored margin belong to the image's last pixels.
-        x = np.minimum((2 * seed_x + 1) * grid.x // (2 * CELL) + window.left, window.right - 1)
-        y = np.minimum((2 * seed_y + 1) * grid.y // (2 * CELL) + window.top, window.bottom - 1)
-        owned = (x >= interior.left) & (x < interior.right) & (y >= interior.top) & (y < interior.bottom)
-        if placement.rejects:
-            owned &= ~placement.rejects(seed_y, seed_x)
-        if not owned.any():
+        return self.outline(self.assign(maps, placement.tissue), placement)
+
+    def assign(self, maps: np.ndarray, tissue: np.ndarray) -> Assignment:
+        """The first half of `decode`, which a GPU can take over. `tissue` is that of the `Placement`."""
+        foreground = foreground_levels(maps[FOREGROUND], logit(self.foreground))
+        seeds = find_seeds(maps[CENTRE], logit(self.centre), self.seed_radius_px, tissue)
+        labels = label_pixels(maps[OFFSET_X], maps[OFFSET_Y], *seeds, self.reach_px)
+        types = np.zeros((len(self.type_channels), len(seeds[0])))
+        if types.size:
+            logits = np.stack([maps[channel][::TYPE_STRIDE, ::TYPE_STRIDE] for channel in self.type_channels])
+            types = mean_type_probabilities(logits, labels, foreground, *seeds)
+        return Assignment(*seeds, maps[CENTRE][seeds], types, labels, foreground)
+
+    def outline(self, assignment: Assignment, placement: Placement) -> Nuclei:
+        """The second half of `decode`: trace the nuclei that the placement keeps, on the image's pixels."""
+        is_kept = placement.keeps(assignment.seed_y, assignment.seed_x)
+        if not is_kept.any():
             return Nuclei.none()
-
-        coarse = self._assign(maps, seed_y, seed_x, owned)
-        inside = slice(window.height), slice(window.width)
-        is_nucleus = grid.to_image(maps[FOREGROUND])[inside] > _logit(self.foreground)
-        bordered = np.zeros((window.height + 2, window.width + 2), coarse.dtype)
-        np.multiply(grid.labels_to_image(coarse)[inside], is_nucleus, out=bordered[1:-1, 1:-1])
-        nuclei, numbers = trace(bordered, self.min_area_um2 / placement.pixel_size.area)
-        seeds = (seed_y * maps.shape[2] + seed_x)[numbers - 1]
-        logits = maps[CENTRE].take(seeds).astype(np.float64)
+        is_wanted = np.append(False, is_kept)
+        runs = Runs.of_maps(assignment.labels, assignment.foreground, is_wanted, placement.grid, placement.window)
+        nuclei, labels = trace_runs(runs, self.min_area_um2 / placement.pixel_size.area)
+        logits = assignment.centre_logits[labels - 1].astype(np.float64)
         nuclei = nuclei.with_attributes(confidence=1 / (1 + np.exp(-logits)))
-        if len(self.type_channels) and len(nuclei):
-            shares = self._type_probabilities(maps, coarse, seeds, numbers)
+        if (shares := assignment.type_probabilities[:, labels - 1]).size:
             nuclei = nuclei.with_attributes(type=shares.argmax(axis=0), type_confidence=shares.max(axis=0))
-        return nuclei.shifted(window.left, window.top)
-
-    def _type_probabilities(
-        self, maps: np.ndarray, coarse: np.ndarray, seeds: np.ndarray, wanted: np.ndarray
-    ) -> np.ndarray:
-        """Types × nuclei: each type's mean probability over the nuclei whose numbers in `coarse` are `wanted`.
-
-        Types are predicted at a quarter of the maps' size, so every second row and column is enough. Each seed, given
-        as a flat index, counts for next to nothing, and so decides only for a sliver that lies between those.
-        """
-        numbers = coarse[::2, ::2] * (maps[FOREGROUND, ::2, ::2] > _logit(self.foreground))
-        y, x = np.divmod(sampled := np.flatnonzero(numbers), numbers.shape[1])
-        pixel = np.concatenate([2 * (y * maps.shape[2] + x), seeds])
-        owner = np.concatenate([numbers.take(sampled).astype(np.intp), wanted])
-        logits = np.stack([maps[channel].take(pixel) for channel in self.type_channels])
-        odds = np.exp(logits - logits.max(axis=0))
-        odds /= odds.sum(axis=0)
-        odds[:, len(sampled) :] *= 1e-6
-        totals = np.stack([np.bincount(owner, one_type)[wanted] for one_type in odds])
-        return totals / totals.sum(axis=0)
-
-    def _seeds(self, maps: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        heat = cv2.GaussianBlur(maps[CENTRE], (3, 3), 0)
-        side = 2 * self.seed_radius_px + 1
-        highest = cv2.dilate(heat, np.ones((side, side), np.uint8))
-        y, x = np.divmod(np.flatnonzero((heat == highest) & (heat > _logit(self.centre))), heat.shape[1])
-        near_tissue = cv2.dilate(tissue.astype(np.uint8), np.ones((3, 3), np.uint8))[y // CELL, x // CELL] > 0
-        return y[near_tissue], x[near_tissue]
-
-    def _assign(self, maps: np.ndarray, seed_y: np.ndarray, seed_x: np.ndarray, owned: np.ndarray) -> np.ndarray:
-        """Each pixel's seed, numbered from 1, on the network's grid; 0 where it is out of reach or not owned."""
-        height, width = maps.shape[1:]
-        reach = int(self.reach_px)
-        stride = width + 2 * reach
-        numbers = (np.arange(1, len(owned) + 1) * owned).astype(np.uint16 if len(owned) < 2**16 else np.float32)
-        # All seeds stamp their discs together, from the rim inwards, so that each place keeps its nearest seed.
-        nearest = np.zeros((height + 2 * reach) * stride, numbers.dtype)
-        centres = (seed_y + reach) * stride + seed_x + reach
-        for down, right in _disc(self.reach_px):
-            nearest[centres + (down * stride + right)] = numbers
-
-        # One pixel more than the foreground, as its edge moves when it is resampled.
-        candidates = (maps[FOREGROUND] > _logit(self.foreground)).view(np.uint8)
-        pixel = np.flatnonzero(cv2.dilate(candidates, np.ones((3, 3), np.uint8)).view(bool))
-        y, x = np.divmod(pixel, width)
-        x += np.rint(maps[OFFSET_X].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
-        y += np.rint(maps[OFFSET_Y].reshape(-1)[pixel] * OFFSET_UNIT).astype(np.intp)
-        assigned = np.zeros(height * width, numbers.dtype)
-        assigned[pixel] = nearest[(y.clip(0, height - 1) + reach) * stride + x.clip(0, width - 1) + reach]
-        return assigned.reshape(height, width)
+        return nuclei

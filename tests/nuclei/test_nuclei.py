@@ -65,17 +65,19 @@ def test_ids_pass_sixteen_bits():
 
 
 def test_the_worked_example_traces_as_it_says():
-    nuclei, _ = trace(np.pad(np.array([[1, 0], [1, 1]]), 1))
-    assert sorted(nuclei.vertices.tolist()) == sorted([[0.5, 0], [2, 1.5], [1.5, 2], [0.5, 2], [0, 1.5], [0, 0.5]])
-    assert nuclei.runs.tolist() == [[0, 0, 0, 1], [0, 1, 0, 2]]
+    nuclei, _ = trace(np.pad(np.array([[1, 0, 1], [1, 1, 1]]), 1))
+    a_to_f = [(0.5, 0), (1, 0.5), (1.5, 1), (2, 0.5), (2.5, 0), (3, 0.5)]
+    g_to_l = [(3, 1), (3, 1.5), (1.5, 2), (0, 1.5), (0, 1), (0, 0.5)]
+    assert nuclei.polygons()[0].normalize() == shapely.Polygon(a_to_f + g_to_l).normalize()
+    assert nuclei.runs.tolist() == [[0, 0, 0, 1], [0, 0, 2, 1], [0, 1, 0, 3]]
 
 
 def test_a_type_is_the_mean_probability_over_the_nucleus():
     labels = np.zeros((64, 96), np.int32)
-    labels[12:34, 6:48], labels[40:58, 60:78] = 1, 2
+    labels[12:34, 4:40], labels[40:58, 60:78] = 1, 2
     maps = np.concatenate([training_targets(labels)[:4], np.zeros((2, 32, 48), np.float32)])
     maps[:2] = logit(maps[:2].clip(0.02, 0.98))
-    maps[4, :, :10], maps[5, :, 10:] = 30, logit(0.8)  # a third of the first nucleus is surely of the first type
+    maps[4, :, :8], maps[5, :, 8:] = 30, logit(0.8)  # a third of the first nucleus is surely of the first type
     placement = Placement(ModelGrid(32, 32), PixelSize(0.25, 0.25), Box(0, 0, 96, 64), np.ones((2, 3), bool))
     nuclei = Decoder(type_channels=[4, 5]).decode(maps, placement)
     assert nuclei["type"].tolist() == [1, 1]

@@ -1,0 +1,92 @@
+"""Horizontal runs of the image's pixels, found without ever making a label map of the image's size."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from stainseg_monai.core.geometry import CELL, Box
+from stainseg_monai.core.grid import ModelGrid
+from stainseg_monai.nuclei.assignment import EDGE_LEVEL
+
+
+class Runs(NamedTuple):
+    """Each run has one label, and covers the columns from `left` to just before `right` in row `y`.
+
+    They are in order of row and column, and two of one label never abut.
+    """
+
+    label: np.ndarray
+    y: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def of_labels(cls, bordered: np.ndarray) -> "Runs":
+        """From a contiguous label map with one extra pixel of background on every side."""
+        starts, label = _changes(bordered)
+        y, x = _rows_and_columns(starts, bordered.shape[1])
+        first = np.flatnonzero(label > 0)
+        return cls(label[first], y[first] - 1, x[first] - 1, x[first + 1] - 1)
+
+    @classmethod
+    def of_maps(
+        cls, labels: np.ndarray, foreground: np.ndarray, is_wanted: np.ndarray, grid: ModelGrid, window: Box
+    ) -> "Runs":
+        """The image's pixels at which the interpolated foreground is above its threshold, with the labels under them.
+
+        Only the rows are resampled. Along a row, a run ends where the foreground crosses its threshold between two of
+        the network's pixels, or halfway between two that have different labels.
+
+        Args:
+            labels, foreground: those of an `Assignment`.
+            is_wanted: a flag for each label from 0.
+            grid: the network's grid over the image.
+            window: the box of the image that the maps cover. Runs are in the image's coordinates, and within it.
+        """
+        size = foreground.shape[1], foreground.shape[0] // CELL * grid.y
+        # The exact mode, as the rounding of the others depends on the array's size, and so on the tile size.
+        levels = cv2.resize(foreground, size, interpolation=cv2.INTER_LINEAR_EXACT)[: window.height]
+        masked = labels.take((2 * np.arange(window.height) + 1) * CELL // (2 * grid.y), axis=0)
+        masked *= levels > int(EDGE_LEVEL)
+        starts, label = _changes(masked)
+        first = np.flatnonzero(is_wanted.take(label))
+        label, starts, ends = label.take(first), starts.take(first), starts.take(first + 1)
+        width, y = masked.shape[1], starts // masked.shape[1]
+        left, right = (
+            _image_columns(levels, at, at - y * width, grid.x).clip(None, window.width) + window.left
+            for at in (starts, ends)
+        )
+        return cls(label, y + window.top, left, right)._tidied()
+
+    def _tidied(self) -> "Runs":
+        """Drop the runs, and close the gaps, that fell between the centres of the image's pixels."""
+        runs = self if (is_filled := self.left < self.right).all() else Runs(*(part[is_filled] for part in self))
+        label, y, left, right = runs
+        joins = np.flatnonzero((left[1:] == right[:-1]) & (label[1:] == label[:-1]) & (y[1:] == y[:-1]))
+        if not len(joins):
+            return runs
+        return Runs(*(np.delete(part, joins + 1) for part in (label, y, left)), np.delete(right, joins))
+
+
+def _changes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The flat index at which each run starts, the background's included, and its label. The end counts as one."""
+    flat, is_start = labels.reshape(-1), np.empty(labels.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_start[1:-1])
+    is_start[:: labels.shape[1]] = True
+    starts = np.flatnonzero(is_start)
+    return starts, flat.take(starts[:-1])
+
+
+def _rows_and_columns(flat: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    rows = flat // width
+    return rows, flat - rows * width
+
+
+def _image_columns(levels: np.ndarray, at: np.ndarray, column: np.ndarray, cell_px: int) -> np.ndarray:
+    """The first column of the image after an edge that lies just before the flat indices `at`, in that `column`."""
+    before, after = (levels.take(index, mode="clip").astype(np.float32) - EDGE_LEVEL for index in (at - 1, at))
+    is_crossing = (before * after < 0) & (column > 0) & (column < levels.shape[1])
+    shift = (before + after) * is_crossing / (2 * (before - after) * is_crossing + ~is_crossing)
+    # In sixteenths of an image pixel, and whole numbers, so that no rounding depends on the place in the tile.
+    return (column * cell_px + np.floor(shift * cell_px).astype(np.intp) + CELL // 2) // CELL
