@@ -9,6 +9,9 @@ from torch import nn
 from stainseg_monai.networks.heads import StainDecoder
 from stainseg_monai.networks.models import EncoderDecoders
 
+_TISSUE_LEVEL = 0.65
+_BLURS_PX = (0.6, 1.0, 2.0)
+
 
 class _Block(nn.Module):
     """Without normalization: the statistics of a few crops would leak one crop's colour into another's."""
@@ -24,13 +27,14 @@ class _Block(nn.Module):
 class _Descent(nn.Module):
     def __init__(self, widths: Sequence[int], blocks: int) -> None:
         super().__init__()
+        self.level = _TISSUE_LEVEL  # TorchScript reads no globals
         self.levels = nn.ModuleList(
             nn.Sequential(nn.Conv2d(finer, coarser, 4, 2, 1), *(_Block(coarser) for _ in range(blocks)))
             for finer, coarser in pairwise([3, *widths])
         )
 
     def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
-        features = [4 * (image - 0.65)]  # tissue then has a mean near 0 and a spread near 1
+        features = [4 * (image - self.level)]  # tissue then has a mean near 0 and a spread near 1
         for level in self.levels:
             features.append(level(features[-1]))
         return features
@@ -50,8 +54,41 @@ class _Pixels(nn.Module):
         return self.colour(torch.relu(self.hidden(pixels))).float() + self.focus(pixels).float()
 
 
+class LinearSkip(nn.Module):
+    """The skip at full size as one convolution: it softens or sharpens alike in all directions, and mixes the colours.
+
+    Work at full size is most of a generator's time. A symmetric filter also cannot move an edge.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.colour, self.offset = nn.Parameter(torch.zeros(3, 3)), nn.Parameter(torch.zeros(3))
+        self.level = _TISSUE_LEVEL
+        self.focus = nn.Parameter(torch.zeros(3, 3, len(_BLURS_PX)))
+        squares = torch.arange(-2.0, 3.0) ** 2
+        squares = squares + squares[:, None]
+        blurs = torch.stack([(-squares / (2 * sigma**2)).exp() for sigma in _BLURS_PX])
+        self.point: torch.Tensor
+        self.details: torch.Tensor
+        self.register_buffer("point", (squares == 0).float(), persistent=False)
+        self.register_buffer("details", self.point - blurs / blurs.sum((1, 2), keepdim=True), persistent=False)
+
+    @torch.no_grad()
+    def set_colours(self, matrix: torch.Tensor, offset: torch.Tensor) -> None:
+        """Make it take a flat colour `rgb`, from 0 to 1, to `matrix @ rgb + offset`."""
+        self.colour.copy_(matrix - torch.eye(3))
+        self.offset.copy_((matrix.sum(dim=1) - 1) * _TISSUE_LEVEL + offset)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        mixing = self.colour + torch.eye(3, device=image.device)
+        kernel = mixing[..., None, None] * self.point + (self.focus[..., None, None] * self.details).sum(dim=2)
+        offset = self.offset - self.level * self.colour.sum(dim=1)
+        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):  # 8 bits would band
+            return nn.functional.conv2d(nn.functional.pad(image, [2, 2, 2, 2], "replicate"), kernel, offset)
+
+
 class _Ascent(nn.Module):
-    def __init__(self, widths: Sequence[int], skips: bool, context_gain: float) -> None:
+    def __init__(self, widths: Sequence[int], skips: bool, context_gain: float, linear_skip: bool) -> None:
         super().__init__()
         self.lifts = nn.ModuleList(
             nn.Sequential(nn.Conv2d(coarser, finer, 1), nn.Upsample(scale_factor=2.0))
@@ -61,16 +98,19 @@ class _Ascent(nn.Module):
         self.head = nn.Sequential(nn.Conv2d(widths[0], 3, 1), nn.Upsample(scale_factor=2.0, mode="bilinear"))
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
-        self.pixels = _Pixels(widths[0]) if skips else None
-        self.context_gain = context_gain
+        self.pixels = _Pixels(widths[0]) if skips and not linear_skip else None
+        self.linear = LinearSkip() if skips and linear_skip else None
+        self.skips, self.context_gain = skips, context_gain
 
     def forward(self, image: torch.Tensor, features: list[torch.Tensor]) -> torch.Tensor:
         merged = features[-1]
         for index, (lift, block) in enumerate(zip(self.lifts, self.blocks)):  # noqa: B905  (TorchScript lacks strict)
             merged = lift(merged)
-            if self.pixels is not None:
+            if self.skips:
                 merged = merged + features[-2 - index]
             merged = block(merged)
+        if self.linear is not None:
+            return self.linear(image) + self.head[1](0.25 * self.context_gain * self.head[0](merged).float())
         change = self.context_gain * self.head(merged).float()
         if self.pixels is not None:
             change = change + self.pixels(features[0])
@@ -80,13 +120,22 @@ class _Ascent(nn.Module):
 class ResidualUNet(EncoderDecoders):
     """A U-Net of residual blocks, with a skip at every level. It adds a change that starts at zero to its input.
 
-    `context_gain` scales the part of that change that comes up through the levels. Without `skips`, that is all of
-    it, as in CycleGAN's generator.
+    Args:
+        widths: the channels of each level, from half size down.
+        blocks: the residual blocks of each level on the way down.
+        skips: without them, all of the change comes up through the levels, as in CycleGAN's generator.
+        context_gain: scales the part of the change that comes up through the levels.
+        linear_skip: whether the skip at full size is one linear filter, which is faster than a small network.
     """
 
     def __init__(
-        self, widths: Sequence[int] = (16, 24, 32), blocks: int = 1, skips: bool = True, context_gain: float = 1.0
+        self,
+        widths: Sequence[int] = (16, 24, 32),
+        blocks: int = 1,
+        skips: bool = True,
+        context_gain: float = 1.0,
+        linear_skip: bool = False,
     ) -> None:
         super().__init__(_Descent(widths, blocks), widths, [], "none")
-        self.decoders["stain"] = _Ascent(widths, skips, context_gain)
+        self.decoders["stain"] = _Ascent(widths, skips, context_gain, linear_skip)
         self.channel_names = list(StainDecoder.channel_names)
