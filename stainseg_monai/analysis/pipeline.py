@@ -1,9 +1,10 @@
 """The parts of an analysis that are the same for every slide."""
 
+import copy
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from stainseg_monai.analysis.detector import Detector
 from stainseg_monai.analysis.model import Model
@@ -25,6 +26,23 @@ class Pipeline:
         """Load the networks now. Otherwise a wrong device or damaged weights show only with the first image."""
         for model in self.models:
             _ = model.runtime
+
+    def limited_to(self, workers: int) -> Self:
+        """A twin that works on so many tiles at once, with the same compiled networks."""
+        twin = copy.copy(self)
+        twin.workers = workers
+        return twin
+
+    @property
+    def is_on_cpu(self) -> bool:
+        """Whether no network runs on a GPU. Finding out loads them."""
+        return all([model.runtime.description["device"] == "cpu" for model in self.models])  # noqa: C419
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it has no part of a user's own, which may keep state that a copy in another process would lose."""
+        parts = (self.normalizer, *self.models)
+        return all(type(part).__module__.startswith(f"{__package__}.") for part in parts)
 
     @property
     def models(self) -> list[Model]:

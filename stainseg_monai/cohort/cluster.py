@@ -4,7 +4,7 @@ import logging
 import pickle
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -30,7 +30,7 @@ _thread = threading.local()
 
 def run_on_cluster(
     address: str, work: Work, destinations: Sequence[Destination]
-) -> Iterator[tuple[Destination, Outcome]]:
+) -> Generator[tuple[Destination, Outcome], None, None]:
     """Yield the outcomes in the order that they come.
 
     Dask counts a worker's death against every task that it held, and gives up on a task after a few. So no more are

@@ -98,7 +98,7 @@ class Options:
     precision: str = _option("auto", "auto for the fastest number format, or f32.", _one_of("auto", "f32"))
     workers: int | None = _option(
         None,
-        "how many tiles to work on at once; by default one for each processor core, up to 8.",
+        "how many tiles to work on at once; by default one for each processor core, as far as memory allows.",
         _whole_number(1, 256),
         is_recorded=False,
     )

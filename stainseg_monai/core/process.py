@@ -1,6 +1,7 @@
 """Settings of the whole process. Only our own commands apply them, never the library in someone else's program."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 
@@ -8,7 +9,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
-    """Keep freed memory for the next tile, and turn off OpenCV's threads, since tiles already run in parallel."""
+    """Keep freed memory for the next tile, and turn off libraries' threads, since tiles already run in parallel."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it would start one for each core as NumPy is imported
     import cv2
 
     keep_freed_memory()

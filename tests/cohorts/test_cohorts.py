@@ -14,6 +14,7 @@ from PIL import Image
 from stainseg_monai.cli import main
 from stainseg_monai.cohort.outliers import EXPLANATIONS, flag_outliers
 from stainseg_monai.cohort.results import listed_results
+from stainseg_monai.core import process_pool
 from stainseg_monai.core.atomic import _companion
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from tests.cohorts.running import contents, make_cohort, table, words, written
@@ -217,6 +218,7 @@ def test_a_crash_part_way_fails_only_its_own_input(child_process, tmp_path, monk
         "in str(a[0]) and os.kill(os.getpid(), 11))"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(process_pool, "can_fork", lambda: False)
     assert main(words(inputs, output, "--workers", 2)) == 1
     assert [row["status"] for row in table(output).values()] == ["done", "failed", "done", "done"]
     assert "crashed the process (Segmentation fault" in table(output)["slide1.png"]["error"]

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from stainseg_monai.analysis.outputs.data_sinks import LIBRARIES, AnnDataSink, ParquetSink, import_for
 from stainseg_monai.analysis.outputs.dicom_sinks import DICOM_SINKS, LEVEL_FILES
+from stainseg_monai.analysis.outputs.image_sinks import CubeSink, LabelsSink, NiftiSink, NormalizedSink
 from stainseg_monai.analysis.outputs.left_out import LeftOutSink
 from stainseg_monai.analysis.outputs.quality import QualitySink, TissueSink
 from stainseg_monai.analysis.outputs.region_sinks import MeasuresSink, RegionOutlinesSink, RegionTableSink
 from stainseg_monai.analysis.outputs.report import ReportSink
-from stainseg_monai.analysis.outputs.sinks import CubeSink, LabelsSink, NiftiSink, NormalizedSink, Sink
+from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.outputs.text_sinks import AsapSink, GeoJsonSink, QuPathSink, TableSink
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.core.errors import StainsegError

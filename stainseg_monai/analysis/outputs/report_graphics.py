@@ -10,6 +10,7 @@ import orjson
 import shapely
 
 _MIN_DENSITY_SCALE = 500
+_DENSITY_ZOOM, _MIN_DENSITY_SIDE = 5, 64
 
 
 def data_url(pixels: np.ndarray) -> str:
@@ -38,11 +39,12 @@ def scale_bar(width_um: float) -> dict[str, Any]:
     return {"percent": 100 * length / width_um, "label": label}
 
 
-def density_map(per_mm2: np.ndarray, size: tuple[int, ...]) -> dict[str, Any]:
-    """A picture of the given width and height, the density at the top of its scale, and that scale's colours."""
+def density_map(per_mm2: np.ndarray) -> dict[str, Any]:
+    """A picture, the density at the top of its scale, and that scale's colours."""
     density = cv2.GaussianBlur(per_mm2, (0, 0), 1.0)
     top = max(1, int(np.ceil(density.max() / _MIN_DENSITY_SCALE))) * _MIN_DENSITY_SCALE
-    levels = cv2.resize(density / top, size, interpolation=cv2.INTER_LINEAR)
+    zoom = max(_DENSITY_ZOOM, _MIN_DENSITY_SIDE / max(density.shape))  # the browser does the rest
+    levels = cv2.resize(density / top, None, fx=zoom, fy=zoom)
     colours = cv2.applyColorMap(np.rint(levels * 255).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1]
     ramp = cv2.applyColorMap(np.linspace(0, 255, 9).astype(np.uint8), cv2.COLORMAP_VIRIDIS).reshape(-1, 3)
     return {"image": data_url(colours), "top": top, "ramp": ",".join(f"#{bytes(bgr[::-1]).hex()}" for bgr in ramp)}

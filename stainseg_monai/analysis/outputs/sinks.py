@@ -1,20 +1,11 @@
-"""The base of all outputs, which are written as the tiles stream past, and the outputs that are images."""
+"""The base of all outputs, which are written as the tiles stream past."""
 
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from stainseg_monai.analysis.results import Rows, TileResult
+from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.rows import Rows
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
-from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.io.pyramid import PyramidWriter, TilePyramid
-from stainseg_monai.nuclei.instances import Nuclei
-from stainseg_monai.stain.colour_map import ColourMap, lattice
-
-MAX_LOSSLESS_PIXELS = 4096**2
-MAX_NIFTI_PIXELS = 8192**2
 
 
 class Sink:
@@ -47,9 +38,6 @@ class Sink:
     def start(self) -> None:
         """Open files and set up running totals."""
 
-    def add_unordered(self, tile: TileResult) -> None:
-        """Called on the workers' threads."""
-
     def encode(self, tile: TileResult) -> Any:
         """What `add` needs of a tile."""
         return tile if type(self).add is not Sink.add else None
@@ -71,92 +59,7 @@ class Sink:
         """Let go of open files, finished or not."""
 
 
-class NormalizedSink(Sink):
-    file_name = "normalized.ome.tif"
-    _writer: TilePyramid
+def write_nifti(*args: Any, **kwargs: Any) -> None:
+    import importlib
 
-    def start(self) -> None:
-        lossy = self.bounds.area > MAX_LOSSLESS_PIXELS
-        self._writer = PyramidWriter(self.path, self.bounds, self.analysis.pixel_size, colour=True, lossy=lossy)
-
-    def add_unordered(self, tile: TileResult) -> None:
-        self._writer.write(tile.interior, tile.normalized[tile.interior.within(tile.window)])
-
-    def finish(self, summary: dict[str, Any]) -> None:
-        self._writer.finish()
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-class LabelsSink(Sink):
-    """An interior is painted once no later tile's nuclei can reach into it."""
-
-    file_name = "labels.ome.tif"
-
-    def start(self) -> None:
-        self._writer = PyramidWriter(self.path, self.bounds, self.analysis.pixel_size, colour=False)
-        self._waiting: list[Box] = []
-        self._nearby: list[tuple[Box, Nuclei, int]] = []
-
-    def add(self, tile: TileResult, first_id: int) -> None:
-        self._paint_above(tile.window.top)
-        self._waiting.append(tile.interior)
-        self._nearby.append((tile.window, tile.nuclei, first_id))
-
-    def finish(self, summary: dict[str, Any]) -> None:
-        self._paint_above(self.bounds.bottom)
-        self._writer.finish()
-
-    def close(self) -> None:
-        self._writer.close()
-
-    def _paint_above(self, row: int) -> None:
-        while self._waiting and self._waiting[0].bottom <= row:
-            interior = self._waiting.pop(0)
-            self._nearby = [entry for entry in self._nearby if entry[0].bottom > interior.top]
-            canvas = np.zeros(interior.shape, np.int32)
-            for window, nuclei, first_id in self._nearby:
-                if window.clip(interior).area:
-                    nuclei.paint(canvas, interior, first_id)
-            self._writer.write(interior, canvas)
-
-
-def write_nifti(path: Path, labels: np.ndarray, pixel_size: PixelSize, unit: str = "micron") -> None:
-    """Store H×W ids indexed (x, y), so that ITK lays them over the image the right way up."""
-    import nibabel
-
-    # NIfTI's x and y run the other way from ITK's, in which an ordinary picture has no rotation.
-    image = nibabel.Nifti1Image(labels.T, np.diag([-pixel_size.x, -pixel_size.y, 1, 1]))
-    image.header.set_xyzt_units(unit)
-    nibabel.save(image, path)
-
-
-class NiftiSink(Sink):
-    file_name = "labels.nii.gz"
-
-    def start(self) -> None:
-        if self.bounds.area > MAX_NIFTI_PIXELS:
-            raise StainsegError(
-                f"{self.analysis.slide.name}: NIfTI output is for tiles of up to {MAX_NIFTI_PIXELS // 10**6} "
-                "megapixels; ask for the output 'labels' instead"
-            )
-        self._labels = np.zeros(self.bounds.shape, np.int32)
-
-    def add(self, tile: TileResult, first_id: int) -> None:
-        tile.nuclei.paint(self._labels, self.bounds, first_id)
-
-    def finish(self, summary: dict[str, Any]) -> None:
-        write_nifti(self.path, self._labels, self.analysis.pixel_size)
-
-
-class CubeSink(Sink):
-    file_name = "colour_map.cube"
-    needs_every_tile = False
-
-    def start(self) -> None:
-        if self.analysis.analyzer.normalizer.is_generator:
-            raise StainsegError("a generator is no colour map; leave out the output 'cube', or name another normalizer")
-
-    def finish(self, summary: dict[str, Any]) -> None:
-        self.path.write_bytes((self.analysis.stain.colour_map or ColourMap(lattice())).to_cube())
+    importlib.import_module("stainseg_monai.analysis.outputs.image_sinks").write_nifti(*args, **kwargs)

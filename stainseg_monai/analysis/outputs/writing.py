@@ -116,7 +116,7 @@ def write_result(
             folder, lambda new: clear_the_way(folder, new, read_summary(folder), is_valid, guard)
         ) as scratch:
             with _opened(analysis, scratch, chain(ALWAYS, *kinds.values())) as sinks:
-                count, tissue_mm2 = stream(analysis, sinks, source.name if progress else None)
+                count, tissue_mm2 = stream(analysis, sinks, source.name if progress else None, source.open)
                 summary = _describe(destination, analysis, count, tissue_mm2, listed)
                 summary |= {"cohort_page": cohort_page} if cohort_page else {}
                 for sink in sinks:
