@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from common import WORK
+from common import ROOT, WORK
 
 HERE = Path(__file__).parent
 
@@ -21,11 +21,19 @@ def stardist_python() -> Path:
 
 
 def torch_packages() -> Path:
-    """These share this environment's PyTorch."""
-    folder = WORK / "peer_packages"
+    return _beside_pytorch("peer_packages", "--no-deps", "instanseg-torch==0.1.2", "torchstain==1.4.1", "einops")
+
+
+def sam_packages() -> Path:
+    return _beside_pytorch("sam_packages", "transformers==5.27.1")
+
+
+def _beside_pytorch(name: str, *requirements: str) -> Path:
+    """A folder for PYTHONPATH, with packages that share this environment's PyTorch."""
+    folder = WORK / name
     if not folder.exists():
-        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-        subprocess.run([*install, "instanseg-torch==0.1.2", "torchstain==1.4.1", "einops"], check=True)
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder]
+        subprocess.run([*install, "--constraint", ROOT / "constraints.txt", *requirements], check=True)
     return folder
 
 
