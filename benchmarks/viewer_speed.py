@@ -22,8 +22,8 @@ import tifffile
 from common import WORK, emptied, print_table, stainseg
 from playwright.sync_api import Page, sync_playwright
 
+from stainseg_monai.io.codecs import encode_jpeg
 from stainseg_monai.io.content import content_id
-from stainseg_monai.io.pyramid import encode_jpeg
 from stainseg_monai.stain.synthetic import synthetic_tissue
 
 NUCLEI, SIDE, MPP, TILE = 2_000_000, 2048, 0.5, 512

@@ -1,14 +1,18 @@
 """From pixels to nuclei: the network, test-time augmentation and the instance decoder."""
 
+from types import MethodType
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from stainseg_monai.analysis.model import Model
+from stainseg_monai.analysis.runtimes.opening import DeviceRuntime
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.options import Options
-from stainseg_monai.nuclei.augmentation import ALL_VIEWS, mean_over_views
-from stainseg_monai.nuclei.decoder import Decoder, Placement
+from stainseg_monai.nuclei.assignment import EDGE_LEVEL, LEVELS_PER_LOGIT
+from stainseg_monai.nuclei.augmentation import ALL_VIEWS, View, mean_over_views
+from stainseg_monai.nuclei.decoder import Decoder, Placement, logit
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.standardization import PixelMap, fit_standardization, unchanged
@@ -33,7 +37,13 @@ class Patch(NamedTuple):
 
 
 class Detection(NamedTuple):
-    """A patch's nuclei, in the image's coordinates, and the network's C×H×W output from which they were decoded."""
+    """What a detector made of a patch.
+
+    Args:
+        nuclei: in the image's coordinates.
+        maps: the network's C×H×W output. A GPU that decodes sends back only the first channel, the foreground's logit,
+            in steps of 1/16, unless the model also restains.
+    """
 
     nuclei: Nuclei
     maps: np.ndarray
@@ -41,6 +51,9 @@ class Detection(NamedTuple):
 
 class Detector(Model):
     """Finds the nuclei of a patch in three steps, which a subclass may replace: `preprocess`, `infer` and `decode`.
+
+    On a GPU, the seeds and the assignment of pixels to them stay on the device. If `infer`, `decode`, `__call__` or the
+    decoder's class has been replaced, the maps come to the host instead, and those steps run as they do on a CPU.
 
     Args:
         options: name the model, and say where and how to run it; by default `Options()`.
@@ -53,8 +66,12 @@ class Detector(Model):
 
     def __call__(self, patch: Patch) -> Detection:
         model_rgb = self.preprocess(patch)
-        is_known = patch.inferred and np.array_equal(patch.inferred[0], model_rgb)
-        maps = patch.inferred[1] if patch.inferred and is_known else self.infer(model_rgb)
+        if patch.inferred and np.array_equal(patch.inferred[0], model_rgb):
+            maps = patch.inferred[1]
+        elif isinstance(self.runtime, DeviceRuntime) and self._has_usual_steps():
+            return self._detect_on_device(self.runtime, model_rgb, patch.placement)
+        else:
+            maps = self.infer(model_rgb)
         return Detection(self.decode(maps, patch.placement), maps)
 
     def standardization(self, sample: ColourSample) -> PixelMap:
@@ -68,5 +85,25 @@ class Detector(Model):
     def decode(self, maps: np.ndarray, placement: Placement) -> Nuclei:
         return self.decoder.decode(maps, placement)
 
+    @property
+    def _views(self) -> tuple[View, ...]:
+        return ALL_VIEWS if self.options.quality == "high" else ALL_VIEWS[:1]
+
     def _run(self, model_rgb: np.ndarray) -> np.ndarray:
-        return mean_over_views(self.runtime, model_rgb, ALL_VIEWS if self.options.quality == "high" else ALL_VIEWS[:1])
+        if isinstance(self.runtime, DeviceRuntime):
+            return self.runtime.mean_over_views(model_rgb, self._views)
+        return mean_over_views(self.runtime, model_rgb, self._views)
+
+    def _has_usual_steps(self) -> bool:
+        """Whether no step that makes or reads the maps has been replaced, in a subclass or on this object."""
+        return type(self.decoder) is Decoder and all(
+            getattr(self, name) == MethodType(getattr(Detector, name), self) for name in ("__call__", "infer", "decode")
+        )
+
+    def _detect_on_device(self, runtime: DeviceRuntime, model_rgb: np.ndarray, placement: Placement) -> Detection:
+        shape, padded = (len(model_rgb), model_rgb.shape[1]), self._padded(model_rgb)
+        assigned, maps = runtime.assign(padded, self._views, self.decoder, shape, placement.tissue, self.spec.restains)
+        if maps is None:
+            logit_of_level = (np.arange(256) - EDGE_LEVEL) / LEVELS_PER_LOGIT + logit(self.decoder.foreground)
+            maps = cv2.LUT(assigned.foreground, logit_of_level.astype(np.float32))[None]
+        return Detection(self.decoder.outline(assigned, placement), maps)

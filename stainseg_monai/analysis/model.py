@@ -43,11 +43,12 @@ class Model:
     def infer(self, model_rgb: np.ndarray) -> np.ndarray:
         """The C×H×W float32 output for H×W×3 uint8 pixels on the network's grid, of any height and width."""
         height, width = model_rgb.shape[:2]
-        below, beside = -height % self.spec.stride_px, -width % self.spec.stride_px
-        if not (below or beside):
-            return self._run(model_rgb)
-        padded = cv2.copyMakeBorder(model_rgb, 0, below, 0, beside, cv2.BORDER_REFLECT)
-        return np.ascontiguousarray(self._run(padded)[:, :height, :width])
+        return np.ascontiguousarray(self._run(self._padded(model_rgb))[:, :height, :width])
+
+    def _padded(self, model_rgb: np.ndarray) -> np.ndarray:
+        """Mirrored at the bottom and the right, up to a multiple of the network's stride."""
+        below, beside = (-side % self.spec.stride_px for side in model_rgb.shape[:2])
+        return cv2.copyMakeBorder(model_rgb, 0, below, 0, beside, cv2.BORDER_REFLECT) if below or beside else model_rgb
 
     def _run(self, model_rgb: np.ndarray) -> np.ndarray:
         return self.runtime(model_rgb)

@@ -3,12 +3,16 @@
 import ctypes
 import sys
 import threading
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from stainseg_monai.analysis.runtimes.on_openvino import OpenVinoRuntime
 from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.nuclei.assignment import Assignment
+from stainseg_monai.nuclei.augmentation import View
+from stainseg_monai.nuclei.decoder import Decoder
 
 _OPENING = threading.Lock()  # guards OpenVINO's import and first call, should several analyzers start at once
 
@@ -19,6 +23,25 @@ class Runtime(Protocol):
     description: dict[str, str]
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray: ...
+
+
+@runtime_checkable
+class DeviceRuntime(Runtime, Protocol):
+    """A runtime whose maps arise on another device, which therefore also does the work that follows the network."""
+
+    def mean_over_views(self, rgb: np.ndarray, views: Sequence[View]) -> np.ndarray:
+        """The mean of the network's outputs for `views` of the pixels."""
+
+    def assign(
+        self,
+        rgb: np.ndarray,
+        views: Sequence[View],
+        decoder: Decoder,
+        shape: tuple[int, int],
+        tissue: np.ndarray,
+        with_maps: bool,
+    ) -> tuple[Assignment, np.ndarray | None]:
+        """`decoder.assign` on that mean, cropped to the height and width in `shape`; and the mean too, if wanted."""
 
 
 def open_runtime(bundle: Bundle, device: str, exact: bool, workers: int) -> Runtime:

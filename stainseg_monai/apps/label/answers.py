@@ -11,7 +11,7 @@ import orjson
 import tifffile
 from PIL import Image
 
-from stainseg_monai.analysis.outputs.sinks import write_nifti
+from stainseg_monai.analysis.outputs.image_sinks import write_nifti
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.asap import ASAP_START, asap_annotations, asap_end
