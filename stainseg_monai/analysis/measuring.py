@@ -1,7 +1,7 @@
 """Measure a tile's nuclei: the columns of `nuclei.csv`."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -20,22 +20,18 @@ COLUMNS = (
     *("hematoxylin", "confidence", "type", "type_confidence", "region", "on_border", "x_um", "y_um", "solidity"),
     *("circularity", "orientation_deg", "hematoxylin_sd", "ring_eosin", "nearest_neighbour_um"),
 )
-_TEXTURE_UM = 0.5
+_DENSITY_STEP = 2.0**-16  # multiples of it add up exactly, in any order
 _RING_UM = np.array([0.75, 1.25, 1.75, 2.25], np.float32)  # the ring is sampled at these distances from the contour
+
+Coordinate = TypeVar("Coordinate", int, np.ndarray)
 
 
 class Foreground(NamedTuple):
-    """Flags the network's pixels that lie in any nucleus, also in one that another tile owns."""
+    """Flags the network's pixels in `window` that lie in any nucleus, also in one that another tile owns."""
 
     flags: np.ndarray
     window: Box
     grid: ModelGrid
-
-    def is_free(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Whether each point, in image pixels from the window's corner, lies in the window but in no nucleus."""
-        inside = (x >= 0) & (x < self.window.width) & (y >= 0) & (y < self.window.height)
-        rows, columns = (y * (CELL / self.grid.y)).astype(np.int32), (x * (CELL / self.grid.x)).astype(np.int32)
-        return inside & ~self.flags.take(rows * self.flags.shape[1] + columns, mode="clip")
 
 
 class Measurer:
@@ -64,11 +60,34 @@ class Measurer:
         self._region_names = np.array([*(part.name for part in region.parts), ""] if region else [""], object)
         # 256×1×3: what each level of each channel adds to the stain's density.
         levels = to_density(np.arange(256)[:, None, None], glass)
-        self._hematoxylin = (levels * reference.hematoxylin_weights).astype(np.float32)
-        self._eosin = (levels * reference.eosin_weights).astype(np.float32)
+        self._hematoxylin, self._eosin = (
+            (np.rint(levels * weights / _DENSITY_STEP) * _DENSITY_STEP).astype(np.float32)
+            for weights in (reference.hematoxylin_weights, reference.eosin_weights)
+        )
 
     def __call__(self, nuclei: Nuclei, normalized: np.ndarray, window: Box, foreground: Foreground | None) -> Table:
-        """Every column but `id` and `nearest_neighbour_um`, which depend on other tiles. Text is in object arrays."""
+        model_rgb = foreground.grid.to_model(normalized) if foreground else normalized
+        return self.measure(nuclei, model_rgb, np.asarray, window, foreground.grid if foreground else None, foreground)
+
+    def measure(
+        self,
+        nuclei: Nuclei,
+        model_rgb: np.ndarray,
+        recolour: Callable[[np.ndarray], np.ndarray],
+        window: Box,
+        grid: ModelGrid,
+        foreground: Foreground | None,
+    ) -> Table:
+        """Every column but `id` and `nearest_neighbour_um`, which depend on other tiles. Text is in object arrays.
+
+        Args:
+            nuclei: with their `smoothed` outlines.
+            model_rgb: the H×W×3 uint8 pixels of `window`, on the network's `grid`. Stains are measured on these, so
+                that they depend neither on the magnification nor on the outputs that were asked for.
+            recolour: takes 1×N×3 of those pixels to the standard stain.
+            window, grid: where `model_rgb` lies in the image.
+            foreground: where nuclei lie. It may be None if there are none.
+        """
         table = measure_shapes(nuclei, self._pixel_size)
         parts = self._region.first_part(*nuclei.centroids) if self._region else np.zeros(len(nuclei), np.intp)
         table |= {
@@ -80,61 +99,73 @@ class Measurer:
         }
         if not (len(nuclei) and foreground):
             return table | {name: np.zeros(0) for name in ("hematoxylin", "hematoxylin_sd", "ring_eosin")}
-        hematoxylin = _density(normalized, nuclei.pixels(window), self._hematoxylin)
-        # Finer pixels show more texture, so the spread is always taken over blocks of about the same size.
-        side = round(_TEXTURE_UM / self._pixel_size.mean)
-        blocks = self._block_hematoxylin(nuclei, normalized, window, side) if side > 1 else None
-        return table | {
-            "hematoxylin": nuclei.mean(hematoxylin),
-            "hematoxylin_sd": _deviations(*blocks or (hematoxylin, nuclei.pixel_counts)),
-            "ring_eosin": self._ring_eosin(nuclei, normalized, window, foreground),
-        }
 
-    def _block_hematoxylin(
-        self, nuclei: Nuclei, normalized: np.ndarray, window: Box, side: int
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """The density in each nucleus's blocks of `side`² pixels, one nucleus after another, and how many each has."""
-        blocks = Box(*(-(-edge // side) for edge in window[:2]), *(edge // side for edge in window[2:]))
-        if not blocks.area:
-            return None
-        whole_blocks = normalized[Box(*(edge * side for edge in blocks)).within(window)]
-        averaged = cv2.resize(whole_blocks, (blocks.width, blocks.height), interpolation=cv2.INTER_AREA)
-        # A block belongs to the nucleus that has its first pixel.
-        rows = nuclei.runs[:, 1]
-        nucleus, y, x, length = nuclei.runs.compress((rows % side == 0) & (rows < blocks.bottom * side), axis=0).T
-        first, last = (np.minimum(-(-edge // side), blocks.right) for edge in (x, x + length))
-        pixels = ranges((y // side - blocks.top) * blocks.width + first - blocks.left, last - first)
-        return _density(averaged, pixels, self._hematoxylin), np.bincount(nucleus, last - first, len(nuclei)).astype(
-            np.intp
-        )
+        rows, columns, lengths, counts = _on_grid(nuclei, grid)
+        ring_rows, ring_columns, is_free = self._ring(nuclei, foreground)
+        width, (left, top, _, _) = model_rgb.shape[1], (cells * CELL for cells in grid.cells(window))
+        in_nuclei = ranges((rows - top) * width + (columns - left), lengths)
+        pixels = np.append(in_nuclei, ((ring_rows - top) * width + (ring_columns - left)) * is_free)
+        colours = recolour(_colours_at(model_rgb, pixels))
+        hematoxylin = _density(colours[:, : -is_free.size], self._hematoxylin)
+        eosin = _density(colours[:, -is_free.size :], self._eosin).reshape(is_free.shape)
 
-    def _ring_eosin(self, nuclei: Nuclei, normalized: np.ndarray, window: Box, foreground: Foreground) -> np.ndarray:
-        """The mean over one sample beyond each point of the contour, but for those that fall in other nuclei."""
-        contours = nuclei.attributes["contour"]
+        starts = np.cumsum(counts) - counts
+        mean, mean_square = (np.add.reduceat(power, starts) / counts for power in (hematoxylin, hematoxylin**2))
+        with np.errstate(invalid="ignore"):
+            ring_eosin = (eosin * is_free).sum(axis=1) / np.count_nonzero(is_free, axis=1)
+        deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
+        return table | {"hematoxylin": mean, "hematoxylin_sd": deviation, "ring_eosin": ring_eosin}
+
+    def _ring(self, nuclei: Nuclei, foreground: Foreground) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The grid's row and column beyond each point of each contour, and whether it is between nuclei."""
+        contours, (flags, window, grid) = nuclei.attributes["contour"], foreground
         tangents = np.roll(contours, -1, axis=1) - np.roll(contours, 1, axis=1)
         ring = contours - 1j * tangents * (np.resize(_RING_UM, contours.shape[1]) / (np.abs(tangents) + 1e-9))
-        x = ring.real / self._pixel_size.x + (nuclei.centroids[0] - foreground.window.left)[:, None]
-        y = ring.imag / self._pixel_size.y + (nuclei.centroids[1] - foreground.window.top)[:, None]
-        is_free = foreground.is_free(x, y)
-        rows, columns = foreground.window.within(window)
-        pixels = (y.astype(np.intp) + rows.start) * window.width + x.astype(np.intp) + columns.start
-        eosin = _density(normalized, (pixels * is_free).ravel(), self._eosin).reshape(ring.shape)
-        with np.errstate(invalid="ignore"):
-            return (eosin * is_free).sum(axis=1) / is_free.sum(axis=1)
+        columns, rows = (
+            _on_grid_from(centres * (CELL / side), um * (CELL / side / mpp))
+            for um, centres, side, mpp in zip(
+                (ring.real, ring.imag), nuclei.centroids, grid, self._pixel_size, strict=True
+            )
+        )
+        left, top, right, bottom = map(_first_centre_from, window, (*grid, *grid))
+        is_inside = (columns >= left) & (columns < right) & (rows >= top) & (rows < bottom)
+        return rows, columns, is_inside & ~flags.take((rows - top) * flags.shape[1] + columns - left, mode="clip")
 
 
-def _deviations(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The standard deviation of each consecutive group of `counts` values; 0 for an empty group."""
-    deviations, is_filled = np.zeros(len(counts)), counts > 0
-    starts = (np.cumsum(counts) - counts)[is_filled]
-    mean, mean_square = (np.add.reduceat(power, starts) / counts[is_filled] for power in (values, values**2))
-    deviations[is_filled] = np.sqrt(np.maximum(mean_square - mean**2, 0))
-    return deviations
+def _on_grid_from(origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The int32 rows or columns that lie at N×K float32 `offsets` from N `origins`, which float32 cannot hold."""
+    fraction, whole = np.modf(origins[:, None])
+    return np.floor(offsets + fraction.astype(np.float32)).astype(np.int32) + whole.astype(np.int32)
 
 
-def _density(rgb: np.ndarray, pixels: np.ndarray, per_level: np.ndarray) -> np.ndarray:
-    """One stain's optical density at the flat indices `pixels` of an H×W×3 image."""
-    if not len(pixels):
-        return np.zeros(0, np.float32)
-    per_channel = cv2.LUT(rgb.reshape(-1, 3).take(pixels, axis=0)[None], per_level)
-    return cv2.transform(per_channel, np.ones((1, 3))).reshape(-1)
+def _first_centre_from(edge: Coordinate, cell_px: int) -> Coordinate:
+    """The first of the grid's rows or columns whose centre lies at or beyond an edge between the image's pixels."""
+    return (2 * CELL * edge + (cell_px - 1)) // (2 * cell_px)
+
+
+def _on_grid(nuclei: Nuclei, grid: ModelGrid) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Runs of the grid's pixels whose centres lie in the nuclei: row, column and length; and how many each has.
+
+    Where the image is coarser than the grid, one row stands for each of its rows. A nucleus too small to hold any
+    centre gets one pixel at its first run.
+    """
+    _, y, x, length = nuclei.runs.T
+    rows = _first_centre_from(y, grid.y)
+    holds_centres = _first_centre_from(y + 1, grid.y) > rows
+    columns = _first_centre_from(x, grid.x)
+    lengths = (_first_centre_from(x + length, grid.x) - columns) * holds_centres
+    counts = np.add.reduceat(lengths, nuclei.run_starts)
+    first = nuclei.run_starts[counts == 0]
+    rows[first], columns[first], lengths[first] = y[first] * CELL // grid.y, x[first] * CELL // grid.x, 1
+    return rows, columns, lengths, np.maximum(counts, 1)
+
+
+def _colours_at(rgb: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """1×N×3, from flat indices. NumPy takes items of four bytes several times as fast as those of three."""
+    packed = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA).view(np.uint32).take(pixels)
+    return cv2.cvtColor(packed.view(np.uint8).reshape(1, -1, 4), cv2.COLOR_RGBA2RGB)
+
+
+def _density(colours: np.ndarray, per_level: np.ndarray) -> np.ndarray:
+    """One stain's optical density in 1×N×3 uint8 `colours`."""
+    return cv2.transform(cv2.LUT(colours, per_level), np.ones((1, 3), np.float32)).reshape(-1)

@@ -90,13 +90,17 @@ def mean_type_probabilities(
     The mean is over a nucleus's pixels in every second row and column. Its seed counts for next to nothing, and so
     decides only for a sliver that lies between those.
     """
-    owners = labels[::2, ::2]
-    sampled = np.flatnonzero(foreground[::2, ::2] > int(EDGE_LEVEL))
-    rows = sampled // owners.shape[1]
-    y, x = np.append(2 * rows, seed_y), np.append(2 * (sampled - rows * owners.shape[1]), seed_x)
-    owner = np.append(labels.take(y[: len(rows)] * labels.shape[1] + x[: len(rows)]), np.arange(1, len(seed_y) + 1))
-    odds = logits.reshape(len(logits), -1).take(y // TYPE_STRIDE * logits.shape[2] + x // TYPE_STRIDE, axis=1)
-    odds = np.exp(odds - odds.max(axis=0))
+    width = labels.shape[1]
+    sampled = np.flatnonzero(foreground[::2, ::2].copy() > int(EDGE_LEVEL)).astype(np.int32)
+    rows = sampled // (width // 2)
+    y, x = 2 * rows, 2 * sampled - rows * width
+    owner = np.append(labels.take(y * width + x), np.arange(1, len(seed_y) + 1))
+    blocks = [
+        down // TYPE_STRIDE * logits.shape[2] + across // TYPE_STRIDE for down, across in ((y, x), (seed_y, seed_x))
+    ]
+    odds = logits.reshape(len(logits), -1).take(np.concatenate(blocks), axis=1)
+    odds -= odds.max(axis=0)
+    np.exp(odds, out=odds)
     odds /= odds.sum(axis=0)
     odds[:, len(rows) :] *= SEED_WEIGHT
     totals = np.stack([np.bincount(owner, one_type)[1:] for one_type in odds])

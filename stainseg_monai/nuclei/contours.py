@@ -4,69 +4,102 @@ A traced outline follows the pixels, so its length and shape depend on the pixel
 without its detail below about 3 µm, scaled to the area of the nucleus's pixels. Points are complex numbers, x + iy.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import shapely
 
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.nuclei.instances import Nuclei, ranges
+from stainseg_monai.nuclei.instances import Nuclei, next_in_ring, ranges
 
-CONTOUR_POINTS = 48
+CONTOUR_POINTS = 32
 _DETAIL_UM = 3.0  # a ripple of this wavelength is halved
 _TOLERANCE_PX = 0.27  # about so far may a polygon stray from the contour
 _EVENNESS = 0.15  # gives straight stretches some vertices too
 _MIN_VERTICES = 8
-_STEPS_PER_PIXEL = 4  # quarters are short as text, and exact in the 32 bits that DICOM stores
+_STEPS_PER_UM = 1024  # lengths are summed in whole steps, so that no nucleus's rounding depends on another's
+STEPS_PER_PIXEL = 4  # quarters are short as text, and exact in the 32 bits that DICOM stores
 
 
 def smoothed(nuclei: Nuclei, pixel_size: PixelSize, bounds: Box) -> Nuclei:
     """The same pixels with smooth outlines, which are valid polygons within `bounds`.
 
-    The new attribute `contour` is N×48: each contour's points, in µm from the nucleus's centroid.
+    The new attribute `contour` is N×32: each contour's points, in µm from the nucleus's centroid.
     """
     if not len(nuclei):
         return nuclei.with_attributes(contour=np.zeros((0, CONTOUR_POINTS), np.complex64))
     contours = _contours(nuclei, pixel_size)
-    is_vertex = _vertex_flags(contours, pixel_size.mean)
-    sizes = is_vertex.sum(axis=1)
-    points = contours[is_vertex]
-    outlines = replace(nuclei, ring_sizes=sizes)
+    chosen = np.flatnonzero(_vertex_flags(contours, pixel_size.mean))
+    points, sizes = contours.take(chosen), np.bincount(chosen // CONTOUR_POINTS)
+    following, starts = next_in_ring(sizes), np.cumsum(sizes) - sizes
     # Cutting corners loses area, which this restores.
-    scale = _scale_to(
-        np.add.reduceat(cross(points, points[outlines.following]), outlines.ring_starts), nuclei, pixel_size
+    points *= np.repeat(
+        _scale_to(np.add.reduceat(cross(points, points.take(following)), starts), nuclei, pixel_size), sizes
     )
-    centres = np.repeat(np.column_stack(nuclei.centroids), sizes, axis=0)
-    vertices = centres + np.column_stack([points.real, points.imag]) * np.repeat(scale, sizes)[:, None] / pixel_size
-    vertices = (np.rint(vertices * _STEPS_PER_PIXEL) / _STEPS_PER_PIXEL + 0.0).clip(bounds[:2], bounds[2:])
-    outlines = replace(outlines, vertices=vertices)
-    return _with_valid_rings(outlines, centres, traced=nuclei).with_attributes(contour=contours)
+    vertices, from_centre = np.empty((len(points), 2)), np.empty(len(points), complex)
+    for axis, (um, offsets) in enumerate(((points.real, from_centre.real), (points.imag, from_centre.imag))):
+        centres = np.repeat(nuclei.centroids[axis], sizes)
+        steps = np.rint((centres + um / pixel_size[axis]) * STEPS_PER_PIXEL) + 0.0  # which is never -0
+        vertices[:, axis] = rounded = (steps / STEPS_PER_PIXEL).clip(bounds[axis], bounds[axis + 2])
+        np.subtract(rounded, centres, out=offsets)
+    # A ring that always advances around its centre cannot cross itself, so only the others need the full test.
+    is_doubtful = np.minimum.reduceat(cross(from_centre, from_centre.take(following)), starts) < 1e-6
+    outlines = _with_valid_rings(nuclei.with_rings(vertices, sizes), is_doubtful, traced=nuclei)
+    return outlines.with_attributes(contour=contours)
 
 
 def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Twice the area of the triangle that two points form with the origin; positive if clockwise in the image."""
-    return first.real * second.imag - first.imag * second.real
+    return (first.conj() * second).imag
+
+
+def double_areas(contours: np.ndarray) -> np.ndarray:
+    """Twice the area of each row's ring."""
+    return cross(contours, np.roll(contours, -1, axis=1)).sum(axis=1)
 
 
 def _contours(nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
-    from_centre = nuclei.vertices - np.repeat(np.column_stack(nuclei.centroids), nuclei.ring_sizes, axis=0)
-    points = (from_centre * pixel_size).view(complex)[nuclei.closed_order, 0]
-    travelled = np.concatenate([[0], np.cumsum(np.abs(np.diff(points)))])
-    firsts = nuclei.ring_starts + np.arange(len(nuclei))
-    start, length = travelled[firsts, None], (travelled[firsts + nuclei.ring_sizes] - travelled[firsts])[:, None]
-    evenly_spaced = np.interp(start + length * (np.arange(CONTOUR_POINTS) / CONTOUR_POINTS), travelled, points)
-
+    evenly_spaced, lengths = _resampled(nuclei, pixel_size)
     harmonics = np.fft.fftfreq(CONTOUR_POINTS, 1 / CONTOUR_POINTS).astype(np.float32)
-    gain = 1 / (1 + harmonics**4 * ((_DETAIL_UM / length) ** 4).astype(np.float32))
-    contours = np.fft.ifft(np.fft.fft(evenly_spaced.astype(np.complex64)) * gain)
-    scale = _scale_to(cross(contours, np.roll(contours, -1, axis=1)).sum(axis=1), nuclei, pixel_size)
-    return contours * scale.astype(np.float32)[:, None]
+    gain = 1 / (1 + harmonics**4 * ((_DETAIL_UM / lengths[:, None]) ** 4).astype(np.float32))
+    contours = np.fft.ifft(np.fft.fft(evenly_spaced, norm="ortho") * gain, norm="ortho")
+    return contours * _scale_to(double_areas(contours), nuclei, pixel_size)[:, None]
 
 
-def _scale_to(double_areas: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
+def _resampled(nuclei: Nuclei, pixel_size: PixelSize) -> tuple[np.ndarray, np.ndarray]:
+    """Points at equal distances along each outline, in µm from the centroid, and each outline's length in µm."""
+    starts, sizes = nuclei.ring_starts, nuclei.ring_sizes
+    lasts = starts + sizes - 1
+    corners = nuclei.vertices.T.astype(np.float32)  # halves are exact
+    sides = np.roll(corners, -1, axis=1) - corners
+    sides[:, lasts] = corners[:, starts] - corners[:, lasts]
+    steps = np.sqrt((sides[0] * (pixel_size.x * _STEPS_PER_UM)) ** 2 + (sides[1] * (pixel_size.y * _STEPS_PER_UM)) ** 2)
+    steps = steps.astype(np.int32)
+    lengths = np.add.reduceat(steps, starts, dtype=np.int32)
+
+    # Where each side begins along its ring, counted in points. The sum starts again from 0 with each ring.
+    restarting = np.roll(steps, 1)
+    restarting[starts] -= np.roll(lengths, 1)
+    restarting[0] = 0
+    points_per_step = (CONTOUR_POINTS / lengths).astype(np.float32)
+    begins = np.cumsum(restarting, dtype=np.int32).astype(np.float32) * np.repeat(points_per_step, sizes)
+    # A point lies on the last side that begins at or before it.
+    first_point = np.ceil(begins).astype(np.intp) + np.repeat(np.arange(len(nuclei)) * CONTOUR_POINTS, sizes)
+    side = np.bincount(first_point, minlength=len(nuclei) * CONTOUR_POINTS).cumsum()[: len(nuclei) * CONTOUR_POINTS]
+    side = side.reshape(len(nuclei), CONTOUR_POINTS) - 1
+    share = np.arange(CONTOUR_POINTS, dtype=np.float32) - begins.take(side)
+    share /= steps.take(side).astype(np.float32) * points_per_step[:, None]
+
+    points = np.empty(side.shape, np.complex64)
+    for axis, um in enumerate((points.real, points.imag)):
+        origin = corners[axis, starts]
+        from_origin = corners[axis].take(side) - origin[:, None] + sides[axis].take(side) * share
+        um[:] = (from_origin + (origin - nuclei.centroids[axis]).astype(np.float32)[:, None]) * pixel_size[axis]
+    return points, lengths / _STEPS_PER_UM
+
+
+def _scale_to(doubled: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
     """The factor that gives each shape the area of its nucleus's pixels. It is limited for shapes that are slivers."""
     wanted = 2 * nuclei.pixel_counts * pixel_size.area
-    return np.sqrt(wanted / np.maximum(double_areas, wanted / 4))
+    return np.sqrt(wanted / np.maximum(doubled, wanted / 4)).astype(np.float32)
 
 
 def _vertex_flags(contours: np.ndarray, mpp: float) -> np.ndarray:
@@ -82,16 +115,13 @@ def _vertex_flags(contours: np.ndarray, mpp: float) -> np.ndarray:
     return np.diff((need * (count / need[:, -1:]) + 0.5).astype(np.int16), axis=1, prepend=np.int16(0)) > 0
 
 
-def _with_valid_rings(outlines: Nuclei, centres: np.ndarray, traced: Nuclei) -> Nuclei:
+def _with_valid_rings(outlines: Nuclei, is_doubtful: np.ndarray, traced: Nuclei) -> Nuclei:
     """Smoothing can cross the two sides of a thin neck. Such a nucleus keeps its traced outline."""
-    points = (outlines.vertices - centres).view(complex)[:, 0]
-    # A ring that always advances around its centre cannot cross itself, so only the others need the full test.
-    is_doubtful = np.minimum.reduceat(cross(points, points[outlines.following]), outlines.ring_starts) <= 0
     is_invalid = is_doubtful.copy()
     is_invalid[is_doubtful] = ~shapely.is_valid(outlines.polygons(is_doubtful))
     if not is_invalid.any():
         return outlines
-    starts = np.where(is_invalid, traced.ring_starts + len(outlines.vertices), outlines.ring_starts)
-    sizes = np.where(is_invalid, traced.ring_sizes, outlines.ring_sizes)
-    vertices = np.concatenate([outlines.vertices, traced.vertices])[ranges(starts, sizes)]
-    return replace(outlines, vertices=vertices, ring_sizes=sizes)
+    mended = traced.vertices[ranges(traced.ring_starts[is_invalid], traced.ring_sizes[is_invalid])]
+    starts, sizes = outlines.ring_starts.copy(), np.where(is_invalid, traced.ring_sizes, outlines.ring_sizes)
+    starts[is_invalid] = len(outlines.vertices) + np.cumsum(sizes[is_invalid]) - sizes[is_invalid]
+    return outlines.with_rings(np.concatenate([outlines.vertices, mended]).take(ranges(starts, sizes), axis=0), sizes)

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import shapely
 
 from stainseg_monai.core.geometry import Box
+
+_FROM_RUNS = ("run_starts", "pixel_counts", "centroids")
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -33,7 +36,7 @@ class Nuclei:
     Args:
         vertices: V×2 (x, y) coordinates, one ring after another. A ring does not repeat its first vertex.
         ring_sizes: the number of vertices of each of the N nuclei.
-        runs: R×4 (nucleus, y, x, length), the nuclei's horizontal runs of pixels, sorted by nucleus.
+        runs: R×4 int32 (nucleus, y, x, length), the nuclei's horizontal runs of pixels, sorted by nucleus.
         attributes: an array of N values under each name. The decoder gives `confidence`, and for a model with types
             also `type`, an index into `ModelSpec.types`, and `type_confidence`.
     """
@@ -45,7 +48,7 @@ class Nuclei:
 
     @classmethod
     def none(cls) -> "Nuclei":
-        return cls(np.zeros((0, 2)), np.zeros(0, np.intp), np.zeros((0, 4), np.intp))
+        return cls(np.zeros((0, 2)), np.zeros(0, np.intp), np.zeros((0, 4), np.int32))
 
     @classmethod
     def joined(cls, parts: Sequence["Nuclei"]) -> "Nuclei":
@@ -56,7 +59,7 @@ class Nuclei:
         return cls(
             np.concatenate([part.vertices for part in parts]),
             np.concatenate([part.ring_sizes for part in parts]),
-            np.concatenate([part.runs + np.array([first, 0, 0, 0]) for part, first in zip(parts, firsts, strict=True)]),
+            np.concatenate([part.runs + np.int32([first, 0, 0, 0]) for part, first in zip(parts, firsts, strict=True)]),
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0].attributes},
         )
 
@@ -70,7 +73,16 @@ class Nuclei:
         return self.attributes.get("type", np.zeros(len(self), np.intp))
 
     def with_attributes(self, **attributes: np.ndarray) -> "Nuclei":
-        return replace(self, attributes={**self.attributes, **attributes})
+        return self._with_same_pixels(attributes={**self.attributes, **attributes})
+
+    def with_rings(self, vertices: np.ndarray, ring_sizes: np.ndarray) -> "Nuclei":
+        return self._with_same_pixels(vertices=vertices, ring_sizes=ring_sizes)
+
+    def _with_same_pixels(self, **changes: Any) -> "Nuclei":
+        """A changed copy, which keeps what has been computed from the runs."""
+        copy = replace(self, **changes)
+        vars(copy).update({name: vars(self)[name] for name in _FROM_RUNS if name in vars(self)})
+        return copy
 
     def __len__(self) -> int:
         return len(self.ring_sizes)
@@ -80,12 +92,12 @@ class Nuclei:
         return np.cumsum(self.ring_sizes) - self.ring_sizes
 
     @cached_property
-    def pixel_counts(self) -> np.ndarray:
-        return np.bincount(self.runs[:, 0], self.runs[:, 3], len(self)).astype(np.intp)
+    def run_starts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.runs[:, 0], prepend=np.int32(-1)) > 0)
 
-    @property
-    def following(self) -> np.ndarray:
-        return next_in_ring(self.ring_sizes)
+    @cached_property
+    def pixel_counts(self) -> np.ndarray:
+        return np.add.reduceat(self.runs[:, 3], self.run_starts)
 
     @property
     def closed_order(self) -> np.ndarray:
@@ -111,42 +123,45 @@ class Nuclei:
 
     def outlines_only(self) -> "Nuclei":
         """The outlines and types, which take a fraction of the memory of the rest."""
-        return Nuclei(self.vertices, self.ring_sizes, np.zeros((0, 4), np.intp), {"type": self.types})
+        return Nuclei(self.vertices, self.ring_sizes, np.zeros((0, 4), np.int32), {"type": self.types})
 
     def shifted(self, x: int, y: int) -> "Nuclei":
-        runs = self.runs + np.array([0, y, x, 0])
+        runs = self.runs + np.array([0, y, x, 0], np.int32)
         return Nuclei(self.vertices + np.array([x, y]), self.ring_sizes, runs, self.attributes)
 
     def chosen(self, keep: np.ndarray) -> "Nuclei":
         """The nuclei whose flag in `keep` is set."""
-        runs = self.runs[keep[self.runs[:, 0]]]
+        runs = self.runs.T.compress(keep[self.runs[:, 0]], axis=1).T
         runs[:, 0] = np.cumsum(keep)[runs[:, 0]] - 1
         attributes = {name: values[keep] for name, values in self.attributes.items()}
         return Nuclei(self.vertices[np.repeat(keep, self.ring_sizes)], self.ring_sizes[keep], runs, attributes)
 
     @cached_property
     def centroids(self) -> tuple[np.ndarray, np.ndarray]:
-        nucleus, y, x, length = self.runs.T
-        across, down = (np.bincount(nucleus, middle * length, len(self)) for middle in (x + length / 2, y + 0.5))
-        return across / self.pixel_counts, down / self.pixel_counts
+        _, y, x, length = self.runs.T
+        across, down = (
+            np.add.reduceat(np.multiply(twice, length, dtype=float), self.run_starts)
+            for twice in (2 * x + length, 2 * y + 1)
+        )
+        return across / (2 * self.pixel_counts), down / (2 * self.pixel_counts)
 
     def pixels(self, box: Box) -> np.ndarray:
         """Each nucleus's pixels in turn, as flat indices into an array that covers `box`, which must hold them all."""
         _, y, x, length = self.runs.T
-        return ranges((y - box.top) * box.width + x - box.left, length)
-
-    def mean(self, per_pixel: np.ndarray) -> np.ndarray:
-        """Each nucleus's mean of values given in the order of `pixels`."""
-        return np.add.reduceat(per_pixel, np.cumsum(self.pixel_counts) - self.pixel_counts) / self.pixel_counts
+        return ranges((y - box.top).astype(np.intp) * box.width + x - box.left, length)
 
     def paint(self, canvas: np.ndarray, box: Box, first_id: int = 1) -> None:
         """Write consecutive ids into the contiguous `canvas`, which covers `box`."""
-        # Long runs go first, so that a nucleus enclosed by another stays visible.
-        nucleus, y, x, length = self.runs.T.take(np.argsort(~self.runs[:, 3].astype(np.uint16), kind="stable"), axis=1)
-        left, right = np.maximum(x, box.left), np.minimum(x + length, box.right)
-        length = np.where((y >= box.top) & (y < box.bottom), np.maximum(right - left, 0), 0)
-        pixels = ranges((y - box.top) * box.width + left - box.left, length)
-        canvas.reshape(-1)[pixels] = np.repeat((nucleus + first_id).astype(canvas.dtype), length)
+        nucleus, y, x, length = self.runs.T
+        left = np.maximum(x, box.left)
+        length = (np.minimum(x + length, box.right) - left).clip(0) * ((y >= box.top) & (y < box.bottom))
+        order = np.argsort(length.astype(np.min_scalar_type(length.max(initial=0))), kind="stable")
+        starts = ((y - box.top).astype(np.intp) * box.width + (left - box.left)).take(order)
+        ids, ends = nucleus.take(order).astype(canvas.dtype)[:, None] + first_id, np.cumsum(np.bincount(length))
+        # All runs of one length at once. Long ones go first, so that a nucleus enclosed by another stays visible.
+        for size in (np.flatnonzero(np.diff(ends))[::-1] + 1).tolist():
+            spans = np.ndarray((canvas.size - size + 1, size), canvas.dtype, canvas, strides=2 * (canvas.itemsize,))
+            spans[starts[ends[size - 1] : ends[size]]] = ids[ends[size - 1] : ends[size]]
 
     def labels(self, box: Box) -> np.ndarray:
         canvas = np.zeros(box.shape, np.int32)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.nuclei.contours import cross
+from stainseg_monai.nuclei.contours import cross, double_areas
 from stainseg_monai.nuclei.instances import Nuclei, next_in_ring
 
 Table = dict[str, np.ndarray]
@@ -15,18 +15,13 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
     The axes and the orientation are those of the ellipse with the same second moments. The orientation is the major
     axis's angle to the x axis, from -90° to 90°, anticlockwise as the image is seen.
     """
-    nucleus, y, x, length = nuclei.runs.T
-
-    def mean(per_run: np.ndarray) -> np.ndarray:
-        return np.bincount(nucleus, per_run * length, len(nuclei)) / nuclei.pixel_counts
-
     centre_x, centre_y = nuclei.centroids
-    dx, dy = (x + length / 2 - centre_x[nucleus]) * pixel_size.x, (y + 0.5 - centre_y[nucleus]) * pixel_size.y
-    xx, yy, xy = mean(dx**2 + (length * pixel_size.x) ** 2 / 12), mean(dy**2 + pixel_size.y**2 / 12), mean(dx * dy)
+    xx, yy, xy = _second_moments(nuclei)
+    xx, yy, xy = xx * pixel_size.x**2, yy * pixel_size.y**2, xy * pixel_size.area
     middle, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
 
     contours, area = nuclei.attributes["contour"], nuclei.pixel_counts * pixel_size.area
-    perimeter = np.abs(np.roll(contours, -1, axis=1) - contours).sum(axis=1, dtype=float)
+    perimeter = np.abs(np.roll(contours, -1, axis=1) - contours).sum(axis=1).astype(float)
     return {
         "x_px": centre_x,
         "y_px": centre_y,
@@ -37,10 +32,22 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
         "major_axis_um": 4 * np.sqrt(middle + half_gap),
         "minor_axis_um": 4 * np.sqrt(middle - half_gap),
         "eccentricity": np.sqrt(2 * half_gap / (middle + half_gap)),
-        "solidity": _solidity(contours[:, ::2]),
+        "solidity": _solidity(contours),
         "circularity": np.minimum(4 * np.pi * area / perimeter**2, 1),
         "orientation_deg": np.degrees(np.arctan2(-2 * xy, xx - yy) / 2),
     }
+
+
+def _second_moments(nuclei: Nuclei) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The means of x², y² and xy over each nucleus's square pixels, about its centroid."""
+    _, y, x, length = nuclei.runs.T
+    starts, length = nuclei.run_starts, length.astype(float)
+    heights = np.diff(starts, append=len(length))
+    dx = x + length / 2 - np.repeat(nuclei.centroids[0], heights)
+    dy = y - np.repeat(nuclei.centroids[1] - 0.5, heights)
+    per_pixel = dx * dx + length * length / 12, dy * dy + 1 / 12, dx * dy
+    xx, yy, xy = (np.add.reduceat(moment * length, starts) / nuclei.pixel_counts for moment in per_pixel)
+    return xx, yy, xy
 
 
 def touches_edge(nuclei: Nuclei, box: Box) -> np.ndarray:
@@ -52,16 +59,26 @@ def touches_edge(nuclei: Nuclei, box: Box) -> np.ndarray:
 
 def _solidity(contours: np.ndarray) -> np.ndarray:
     """Each ring's area over that of its convex hull, which is what is left once no point bends inwards."""
-    own_areas = np.abs(cross(contours, np.roll(contours, -1, axis=1)).sum(axis=1)) / 2
-    areas, unfinished = np.zeros(len(contours)), np.arange(len(contours))
-    points, sizes = contours.ravel(), np.full(len(contours), contours.shape[1])
+    sides = np.roll(contours, -1, axis=1) - contours
+    is_kept = cross(np.roll(sides, 1, axis=1), sides) >= 0
+    own_areas, sizes = np.abs(double_areas(contours)).astype(float), np.count_nonzero(is_kept, axis=1)
+    hull_areas, goes_on = own_areas.copy(), (sizes < contours.shape[1]) & (sizes >= 3)
+    points, sizes, unfinished = (
+        contours.compress((is_kept & goes_on[:, None]).ravel()),
+        sizes[goes_on],
+        np.flatnonzero(goes_on),
+    )
     while len(unfinished):
         starts, following = np.cumsum(sizes) - sizes, next_in_ring(sizes)
-        after = points[following]
-        areas[unfinished] = np.add.reduceat(cross(points, after), starts) / 2
+        after = points.take(following)
+        hull_areas[unfinished] = np.add.reduceat(cross(points, after), starts)
         sides, is_kept = after - points, np.empty(len(points), bool)
-        is_kept[following] = cross(sides, sides[following]) >= 0
+        is_kept[following] = cross(sides, sides.take(following)) >= 0
         kept = np.add.reduceat(is_kept, starts, dtype=np.intp)
         goes_on = (kept < sizes) & (kept >= 3)
-        points, sizes, unfinished = points[is_kept & np.repeat(goes_on, sizes)], kept[goes_on], unfinished[goes_on]
-    return own_areas / np.maximum(areas, own_areas + 1e-12)
+        points, sizes, unfinished = (
+            points.compress(is_kept & np.repeat(goes_on, sizes)),
+            kept[goes_on],
+            unfinished[goes_on],
+        )
+    return np.maximum(own_areas, 1e-12) / np.maximum(np.maximum(hull_areas, own_areas), 1e-12)

@@ -28,6 +28,47 @@ class _Points(NamedTuple):
     extent: list[float]  # the left, top, right and bottom of the centroids
     row_top: float
 
+    def grown(self, margin: float) -> tuple[float, float, float, float]:
+        left, top, right, bottom = self.extent
+        return left - margin, top - margin, right + margin, bottom + margin
+
+
+class Surroundings(NamedTuple):
+    """One tile's points, and those of every tile that may hold a neighbour, itself included. It can be pickled."""
+
+    own: _Points
+    near: list[_Points]
+
+    @property
+    def nearest_um(self) -> np.ndarray:
+        return self.search().nearest_um
+
+    @property
+    def has_marked_contact(self) -> np.ndarray:
+        return self.search().has_marked_contact
+
+    def search(self) -> Neighbours:
+        centroids = self.own.centroids
+        others, is_marked = self._within(CONTACT_UM)
+        nearest = _distances(centroids, others, rank=2)  # the nearest of all is the nucleus itself
+        # Only a nucleus near the rim can have a nearer neighbour beyond those.
+        left, top, right, bottom = self.own.extent
+        x, y = centroids.T
+        to_rim = np.minimum(np.minimum(x - left, right - x), np.minimum(y - top, bottom - y))
+        if (is_unsure := nearest > to_rim + CONTACT_UM).any():
+            further, _ = self._within(min((nearest - to_rim).max() + 1, MAX_NEIGHBOUR_UM))
+            nearest[is_unsure] = _distances(centroids[is_unsure], further, rank=2)
+        in_contact = _distances(centroids, others.compress(is_marked, axis=0), rank=1) <= CONTACT_UM
+        return Neighbours(np.where(nearest <= MAX_NEIGHBOUR_UM, nearest, np.nan), in_contact)
+
+    def _within(self, margin: float) -> tuple[np.ndarray, np.ndarray]:
+        """The centroids within `margin` of the box around the tile's own, and their marks."""
+        left, top, right, bottom = self.own.grown(margin)
+        centroids = np.concatenate([points.centroids for points in self.near])
+        x, y = centroids.T.copy()
+        inside = np.flatnonzero((x >= left) & (x <= right) & (y >= top) & (y <= bottom))
+        return centroids.take(inside, axis=0), np.concatenate([points.is_marked for points in self.near]).take(inside)
+
 
 class NeighbourSearch(Generic[Payload]):
     """Holds each tile back until no later tile can have a neighbour for it, which is for about one row of tiles."""
@@ -38,17 +79,17 @@ class NeighbourSearch(Generic[Payload]):
 
     def add(
         self, payload: Payload, centroids: np.ndarray, is_marked: np.ndarray, tile: np.ndarray
-    ) -> Iterator[tuple[Payload, Neighbours]]:
+    ) -> Iterator[tuple[Payload, Surroundings]]:
         """Take the next tile, row by row, and yield those that are now complete. Tiles without nuclei are dropped.
 
         Args:
-            payload: is handed back with the tile's neighbours.
+            payload: is handed back with the tile's surroundings, which any worker can then search.
             centroids: N×2 (x, y).
             is_marked: flags the nuclei whose contact is of interest, such as the immune ones.
             tile: the left, top, right and bottom of the tile's interior.
         """
         if len(centroids):
-            extent = [*centroids.min(axis=0).tolist(), *centroids.max(axis=0).tolist()]
+            extent = [float(extreme(along)) for extreme in (np.min, np.max) for along in centroids.T]
             points = _Points(centroids, is_marked, extent, tile[1])
             self._waiting.append((payload, points))
             self._known.append(points)
@@ -60,25 +101,13 @@ class NeighbourSearch(Generic[Payload]):
                 return
             yield self._complete_first()
 
-    def finish(self) -> Iterator[tuple[Payload, Neighbours]]:
+    def finish(self) -> Iterator[tuple[Payload, Surroundings]]:
         while self._waiting:
             yield self._complete_first()
 
-    def _complete_first(self) -> tuple[Payload, Neighbours]:
+    def _complete_first(self) -> tuple[Payload, Surroundings]:
         payload, own = self._waiting.popleft()
-        others, is_marked = self._around(own, CONTACT_UM)
-        nearest = _distances(own.centroids, others, rank=2)  # the nearest of all is the nucleus itself
-        if (is_lonely := nearest > CONTACT_UM).any():
-            further, _ = self._around(own, min(nearest.max(), MAX_NEIGHBOUR_UM))
-            nearest[is_lonely] = _distances(own.centroids[is_lonely], further, rank=2)
-        in_contact = _distances(own.centroids, others[is_marked], rank=1) <= CONTACT_UM
-        while self._known[0].extent[3] < own.row_top - MAX_NEIGHBOUR_UM - _SEED_TO_CENTROID_UM:
-            self._known.popleft()
-        return payload, Neighbours(np.where(nearest <= MAX_NEIGHBOUR_UM, nearest, np.nan), in_contact)
-
-    def _around(self, own: _Points, margin: float) -> tuple[np.ndarray, np.ndarray]:
-        """The known centroids within `margin` of the box around `own`, and their marks."""
-        left, top, right, bottom = np.add(own.extent, [-margin, -margin, margin, margin]).tolist()
+        left, top, right, bottom = own.grown(MAX_NEIGHBOUR_UM)
         near = [
             points
             for points in self._known
@@ -87,10 +116,9 @@ class NeighbourSearch(Generic[Payload]):
             and points.extent[2] >= left
             and points.extent[3] >= top
         ]
-        centroids = np.concatenate([points.centroids for points in near])
-        x, y = centroids.T
-        inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
-        return centroids[inside], np.concatenate([points.is_marked for points in near])[inside]
+        while self._known[0].extent[3] < own.row_top - MAX_NEIGHBOUR_UM - _SEED_TO_CENTROID_UM:
+            self._known.popleft()
+        return payload, Surroundings(own, near)
 
 
 def _distances(points: np.ndarray, others: np.ndarray, rank: int) -> np.ndarray:
@@ -101,4 +129,4 @@ def _distances(points: np.ndarray, others: np.ndarray, rank: int) -> np.ndarray:
     stored = (others - origin).astype(np.float32)
     tree = cv2.flann.Index(stored, _EXACT_KD_TREE)
     found, _ = tree.knnSearch((points - origin).astype(np.float32), rank, params={"checks": -1})
-    return np.hypot(*(others[found[:, -1]] - points).T)
+    return np.hypot(*(others.take(found[:, -1], axis=0) - points).T)

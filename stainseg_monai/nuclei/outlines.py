@@ -63,18 +63,17 @@ def trace_runs(runs: Runs, min_pixels: float = 0) -> tuple[Nuclei, np.ndarray]:
     # The right ends of all runs going down, then their left ends going up, and room for a vertex after each side.
     counts = heights[sides] + 1
     along = ranges(np.concatenate([first, 2 * len(y) - 1 - last])[sides], counts)
-    vertices = np.empty((len(along), 2))
-    vertices[:, 0] = np.concatenate([right, left[::-1]]).take(along, mode="clip")
-    vertices[:, 1] = np.concatenate([y, y[::-1]]).take(along, mode="clip") + 0.5
-    vertices[np.cumsum(counts) - 1] = np.column_stack([(ends[0] + begins[0][successor]) / 2, ends[1]])[sides]
+    vertices = np.concatenate([np.stack([right, y]), np.stack([left, y])[:, ::-1]], axis=1).take(along, 1, mode="clip")
+    vertices = vertices + np.array([[0], [0.5]])
+    vertices[:, np.cumsum(counts) - 1] = (ends[0] + begins[0][successor])[sides] / 2, ends[1][sides]
 
     # Along a row, the left and right sides of one ring take turns.
     is_right, is_left = np.repeat(owner >= 0, heights).reshape(2, -1)
     left = left[is_left]
-    nucleus = np.repeat(owner[len(first) :], heights[len(first) :])[is_left]
+    nucleus = np.repeat(owner[len(first) :].astype(np.int32), heights[len(first) :])[is_left]
     filled = np.stack([nucleus, y[is_left], left, right[is_right] - left]).T
     ring_sizes = np.bincount(owner[sides], counts).astype(np.intp)
-    return Nuclei(vertices, ring_sizes, filled), side_label[kept].astype(np.intp)
+    return Nuclei(vertices.T, ring_sizes, filled), side_label[kept].astype(np.intp)
 
 
 def _stacks(label: np.ndarray, y: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -92,8 +91,13 @@ def _successors(
     label: np.ndarray, begins: tuple[np.ndarray, np.ndarray], ends: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
     """The side that follows each side. Right sides win ties, which parts pixels that share only a corner."""
+    (left, top), (right, bottom) = np.min([begins, ends], axis=(0, 2)), np.max([begins, ends], axis=(0, 2)) + 1
+    ending, beginning = (
+        np.argsort((label.astype(np.int64) * (bottom - top) + y) * (right - left) + x, kind="stable")
+        for x, y in (ends, begins)
+    )
     successor = np.empty(len(label), np.intp)
-    successor[np.lexsort((*ends, label))] = np.lexsort((*begins, label))
+    successor[ending] = beginning
     return successor
 
 

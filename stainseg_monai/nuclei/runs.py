@@ -13,7 +13,7 @@ from stainseg_monai.nuclei.assignment import EDGE_LEVEL
 class Runs(NamedTuple):
     """Each run has one label, and covers the columns from `left` to just before `right` in row `y`.
 
-    They are in order of row and column, and two of one label never abut.
+    They are in order of row and column, and two of one label never abut. Coordinates are int32.
     """
 
     label: np.ndarray
@@ -25,9 +25,9 @@ class Runs(NamedTuple):
     def of_labels(cls, bordered: np.ndarray) -> "Runs":
         """From a contiguous label map with one extra pixel of background on every side."""
         starts, label = _changes(bordered)
-        y, x = _rows_and_columns(starts, bordered.shape[1])
+        y, x = (place.astype(np.int32) - 1 for place in np.divmod(starts, bordered.shape[1]))
         first = np.flatnonzero(label > 0)
-        return cls(label[first], y[first] - 1, x[first] - 1, x[first + 1] - 1)
+        return cls(label[first], y[first], x[first], x[first + 1])
 
     @classmethod
     def of_maps(
@@ -52,9 +52,10 @@ class Runs(NamedTuple):
         starts, label = _changes(masked)
         first = np.flatnonzero(is_wanted.take(label))
         label, starts, ends = label.take(first), starts.take(first), starts.take(first + 1)
-        width, y = masked.shape[1], starts // masked.shape[1]
+        width = masked.shape[1]
+        y = starts.astype(np.int32) // width
         left, right = (
-            _image_columns(levels, at, at - y * width, grid.x).clip(None, window.width) + window.left
+            np.minimum(_image_columns(levels, at, at.astype(np.int32) - y * width, grid.x), window.width) + window.left
             for at in (starts, ends)
         )
         return cls(label, y + window.top, left, right)._tidied()
@@ -71,16 +72,15 @@ class Runs(NamedTuple):
 
 def _changes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The flat index at which each run starts, the background's included, and its label. The end counts as one."""
-    flat, is_start = labels.reshape(-1), np.empty(labels.size + 1, bool)
+    flat, words = labels.reshape(-1), np.zeros(labels.size // 8 + 1, np.uint64)
+    is_start = words.view(bool)[: labels.size + 1]
     np.not_equal(flat[1:], flat[:-1], out=is_start[1:-1])
     is_start[:: labels.shape[1]] = True
-    starts = np.flatnonzero(is_start)
+    # NumPy finds rare flags slowly, so the words of eight flags that hold none are dropped first.
+    filled = np.flatnonzero(words != 0)
+    within = np.flatnonzero(words.take(filled).view(bool))
+    starts = (filled << 3).take(within >> 3) + (within & 7)
     return starts, flat.take(starts[:-1])
-
-
-def _rows_and_columns(flat: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    rows = flat // width
-    return rows, flat - rows * width
 
 
 def _image_columns(levels: np.ndarray, at: np.ndarray, column: np.ndarray, cell_px: int) -> np.ndarray:
@@ -89,4 +89,4 @@ def _image_columns(levels: np.ndarray, at: np.ndarray, column: np.ndarray, cell_
     is_crossing = (before * after < 0) & (column > 0) & (column < levels.shape[1])
     shift = (before + after) * is_crossing / (2 * (before - after) * is_crossing + ~is_crossing)
     # In sixteenths of an image pixel, and whole numbers, so that no rounding depends on the place in the tile.
-    return (column * cell_px + np.floor(shift * cell_px).astype(np.intp) + CELL // 2) // CELL
+    return (column * cell_px + np.floor(shift * cell_px).astype(np.int32) + CELL // 2) // CELL

@@ -98,13 +98,14 @@ def test_the_first_columns_keep_their_places_and_the_csv_holds_the_results_value
 
 def test_stain_and_neighbour_measures_match_a_direct_calculation(typed, whole, tissue):
     reference, table, ids = typed.normalizer.reference, whole.table, whole.table["id"]
-    density = to_density(whole.normalized, ColourSample.of(open_slide(tissue[0])).glass)
+    glass = ColourSample.of(open_slide(tissue[0])).glass
+    density = to_density(whole.normalized, glass)
     hematoxylin, eosin = density @ reference.hematoxylin_weights, density @ reference.eosin_weights
-    assert table["hematoxylin"] == pytest.approx(ndimage.mean(hematoxylin, whole.labels, ids), abs=1e-3)
-    blocks = cv2.resize(hematoxylin[:522], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    assert table["hematoxylin_sd"] == pytest.approx(
-        ndimage.standard_deviation(blocks, whole.labels[:522:2, ::2], ids), abs=0.02
-    )
+    assert table["hematoxylin"] == pytest.approx(ndimage.mean(hematoxylin, whole.labels, ids), rel=0.05)
+    halved = cv2.resize(whole.normalized[:522], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    on_grid = to_density(halved, glass) @ reference.hematoxylin_weights, whole.labels[1::2, 1::2], ids
+    assert table["hematoxylin"] == pytest.approx(ndimage.mean(*on_grid), abs=0.01)
+    assert table["hematoxylin_sd"] == pytest.approx(ndimage.standard_deviation(*on_grid), abs=0.01)
     rings = [
         (away > 2.5) & (away <= 10.5) & (whole.labels == 0)
         for away in (ndimage.distance_transform_edt(whole.labels != n) for n in ids[::4])

@@ -101,7 +101,9 @@ def test_neighbours_are_found_across_tiles_as_among_all_points(seed, count, side
         found += search.add(own, points[own], is_marked[own], np.array(tile))
     found += search.finish()
     order = np.concatenate([own for own, _ in found])
-    nearest, in_contact = (np.concatenate(columns) for columns in zip(*(each for _, each in found), strict=True))
+    nearest, in_contact = (
+        np.concatenate(columns) for columns in zip(*(each.search() for _, each in found), strict=True)
+    )
     distances = cdist(points[order], points)
     assert np.array_equal(in_contact, (distances[:, is_marked] <= CONTACT_UM).any(axis=1))
     distances[np.arange(count), order] = np.inf

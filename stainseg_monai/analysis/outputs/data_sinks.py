@@ -9,7 +9,7 @@ import orjson
 import shapely
 
 from stainseg_monai.analysis.outputs.sinks import Sink
-from stainseg_monai.analysis.results import Rows, empty_table
+from stainseg_monai.analysis.rows import Rows, empty_table
 from stainseg_monai.core.errors import StainsegError
 
 LIBRARIES = {"parquet": "pyarrow.parquet", "anndata": "h5py"}
@@ -36,8 +36,8 @@ class ParquetSink(Sink):
     needs_every_tile = False
     needs_rows = True
 
-    def start(self) -> None:
-        parquet = import_for("parquet")
+    def prepare(self) -> None:
+        import_for("parquet")
         import pyarrow as pa
 
         fields = [
@@ -50,19 +50,24 @@ class ParquetSink(Sink):
             "geo": orjson.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": geometry}})
         }
         self._schema = pa.schema([*fields, ("slide", pa.string()), ("geometry", pa.binary())], metadata)
-        self._writer = parquet.ParquetWriter(
+        self._slide = self.analysis.name.encode(errors="replace").decode()
+
+    def start(self) -> None:
+        self._writer = import_for("parquet").ParquetWriter(
             self.path, self._schema, compression="zstd", use_dictionary=["type", "region", "slide"]
         )
-        self._slide = self.analysis.name.encode(errors="replace").decode()
         self._batches: list[Any] = []
 
-    def add_rows(self, rows: Rows) -> None:
+    def encode_rows(self, rows: Rows) -> Any:
         import pyarrow as pa
 
         columns = [*rows.table.values(), [self._slide] * len(rows.nuclei), shapely.to_wkb(rows.nuclei.polygons())]
         # As pandas has it, NaN is a missing value. SQL's averages would otherwise be NaN.
         arrays = [pa.array(c, field.type, from_pandas=True) for c, field in zip(columns, self._schema, strict=True)]
-        self._batches.append(pa.record_batch(arrays, schema=self._schema))
+        return pa.record_batch(arrays, schema=self._schema)
+
+    def add_rows(self, batch: Any) -> None:
+        self._batches.append(batch)
         if sum(map(len, self._batches)) >= _ROWS_PER_GROUP:
             self._write_group()
 
@@ -95,18 +100,22 @@ class AnnDataSink(Sink):
     needs_every_tile = False
     needs_rows = True
 
-    def start(self) -> None:
-        h5py, table, region = import_for("anndata"), empty_table(), self.analysis.region
-        self._text = h5py.string_dtype()
-        self._file = _encoded(h5py.File(self.path, "w", locking=False), "anndata", "0.1.0")
-        self._measures = [name for name in table if name not in (*_IN_OBS, *_SPATIAL)]
-        categories = {
+    def prepare(self) -> None:
+        region = self.analysis.region
+        self._measures = [name for name in empty_table() if name not in (*_IN_OBS, *_SPATIAL)]
+        self._categories = {
             "type": list(self.analysis.analyzer.spec.types),
             "region": [part.name for part in region.parts] if region else [],
         }
         self._codes = {
-            column: {name: code for code, name in enumerate(names)} | {"": -1} for column, names in categories.items()
+            column: {name: code for code, name in enumerate(names)} | {"": -1}
+            for column, names in self._categories.items()
         }
+
+    def start(self) -> None:
+        h5py, table, categories = import_for("anndata"), empty_table(), self._categories
+        self._text = h5py.string_dtype()
+        self._file = _encoded(h5py.File(self.path, "w", locking=False), "anndata", "0.1.0")
         for name in ("obsm", "uns"):
             _encoded(self._file.create_group(name), "dict", "0.1.0")
         for name, columns in (("obs", _IN_OBS), ("var", ())):
@@ -124,16 +133,26 @@ class AnnDataSink(Sink):
             else:
                 self._growing(f"obs/{name}", table[name].dtype)
 
-    def add_rows(self, rows: Rows) -> None:
+    def encode_rows(self, rows: Rows) -> dict[str, np.ndarray]:
+        """The values to append, under the path of each dataset."""
         table = rows.table
-        self._append("X", np.column_stack([table[name] for name in self._measures]))
-        self._append("obsm/spatial", np.column_stack([table[name] for name in _SPATIAL]))
-        self._append("obs/_index", table["id"].astype(str).astype(object))
+        values = {
+            "X": np.column_stack([table[name] for name in self._measures]).astype(np.float32),
+            "obsm/spatial": np.column_stack([table[name] for name in _SPATIAL]),
+            "obs/_index": table["id"].astype(bytes),
+        }
         for name in _IN_OBS:
             if name in self._codes:
-                self._append(f"obs/{name}/codes", np.array(list(map(self._codes[name].get, table[name]))))
+                values[f"obs/{name}/codes"] = np.array(list(map(self._codes[name].get, table[name])), np.int32)
             else:
-                self._append(f"obs/{name}", table[name])
+                values[f"obs/{name}"] = table[name]
+        return values
+
+    def add_rows(self, part: dict[str, np.ndarray]) -> None:
+        for path, values in part.items():
+            dataset = self._file[path]
+            dataset.resize(len(dataset) + len(values), axis=0)
+            dataset[-len(values) :] = values
 
     def finish(self, summary: dict[str, Any]) -> None:
         slide = self.analysis.name.encode(errors="replace").decode()
@@ -149,8 +168,3 @@ class AnnDataSink(Sink):
     def _growing(self, path: str, dtype: Any, *width: int) -> Any:
         shapes = {"shape": (0, *width), "maxshape": (None, *width), "chunks": (_ROWS_PER_CHUNK, *width)}
         return _encoded(self._file.create_dataset(path, dtype=dtype, **shapes), "array")
-
-    def _append(self, path: str, values: np.ndarray) -> None:
-        dataset = self._file[path]
-        dataset.resize(len(dataset) + len(values), axis=0)
-        dataset[-len(values) :] = values

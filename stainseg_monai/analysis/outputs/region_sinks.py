@@ -1,7 +1,7 @@
 """The measures of each region and of the whole slide: in the summary, and as `regions.csv`."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -9,7 +9,8 @@ import shapely
 
 from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.region_areas import AreaSamples
-from stainseg_monai.analysis.results import Rows, TileResult
+from stainseg_monai.analysis.results import TileResult
+from stainseg_monai.analysis.rows import Rows
 from stainseg_monai.analysis.tiling import Tile
 from stainseg_monai.core.spool import Spool
 from stainseg_monai.io.tables import write_table
@@ -24,6 +25,16 @@ def _ratio(part: float, whole: float, decimals: int) -> float | None:
     return round(float(part / whole), decimals) if whole else None
 
 
+class _GroupSums(NamedTuple):
+    """What one tile's nuclei add to a group. `whole_nuclei` holds the quartiles' columns for those off the border."""
+
+    group: int
+    counts: np.ndarray
+    on_border: int
+    epithelial_in_contact: int
+    whole_nuclei: np.ndarray
+
+
 class MeasuresSink(Sink):
     """Part of every run. It writes no file, but adds `types`, `measures` and `regions` to the summary.
 
@@ -34,32 +45,46 @@ class MeasuresSink(Sink):
     needs_every_tile = False
     needs_rows = True
 
-    def start(self) -> None:
+    def prepare(self) -> None:
         self._types, self._region = self.analysis.analyzer.spec.types, self.analysis.region
+
+    def start(self) -> None:
         groups = 1 + len(self._region.parts if self._region else ())
         self._counts = np.zeros((groups, max(len(self._types), 1)), np.int64)
         self._tissue_mm2 = np.zeros(groups)
         self._on_border, self._epithelial_in_contact = np.zeros((2, groups), np.int64)
         self._whole_nuclei = Spool(self.path)
 
-    def add(self, tile: TileResult, first_id: int) -> None:
-        self._tissue_mm2[0] += tile.cover.tissue_mm2
-        if self._region and tile.cover.tissue_mm2:
-            samples = AreaSamples.of(Tile(tile.interior, tile.window), self.analysis.grid, self._region)
-            mm2 = samples.pixels * tile.cover.tissue.ravel()[samples.cells] * (tile.pixel_size.area / 1e6)
-            points, parts = self._region.membership(samples.x, samples.y)
-            self._tissue_mm2 += np.bincount(parts + 1, mm2[points], len(self._tissue_mm2))
+    def encode(self, tile: TileResult) -> np.ndarray:
+        """The tile's mm² of tissue in each group, up to the last that has any."""
+        if not (self._region and tile.cover.tissue_mm2):
+            return np.array([tile.cover.tissue_mm2])
+        samples = AreaSamples.of(Tile(tile.interior, tile.window), self.analysis.grid, self._region)
+        mm2 = samples.pixels * tile.cover.tissue.ravel()[samples.cells] * (tile.pixel_size.area / 1e6)
+        points, parts = self._region.membership(samples.x, samples.y)
+        return np.append(tile.cover.tissue_mm2, np.bincount(parts, mm2[points]))
 
-    def add_rows(self, rows: Rows) -> None:
-        table = rows.table
-        values = np.stack([table[name] for name in _QUARTILE_COLUMNS])
-        in_contact = rows.has_immune_contact & (table["type"] == EPITHELIAL)
+    def add(self, tissue_mm2: np.ndarray, first_id: int) -> None:
+        self._tissue_mm2[: len(tissue_mm2)] += tissue_mm2
+
+    def encode_rows(self, rows: Rows) -> list[_GroupSums]:
+        table, sums = rows.table, []
+        values = np.array([table[name] for name in _QUARTILE_COLUMNS], np.float32)
+        is_epithelial = np.array([name == EPITHELIAL for name in self._types or [""]])
+        in_contact = rows.has_immune_contact & is_epithelial[rows.nuclei.types]
         for group, members in self._groups(rows):
             on_border = table["on_border"][members]
-            self._counts[group] += np.bincount(rows.nuclei.types[members], minlength=self._counts.shape[1])
-            self._on_border[group] += on_border.sum()
-            self._epithelial_in_contact[group] += in_contact[members].sum()
-            self._whole_nuclei.append(group, values[:, members[~on_border]])
+            counts = np.bincount(rows.nuclei.types[members], minlength=len(is_epithelial))
+            whole_nuclei = values.take(members[~on_border], axis=1)
+            sums.append(_GroupSums(group, counts, int(on_border.sum()), int(in_contact[members].sum()), whole_nuclei))
+        return sums
+
+    def add_rows(self, part: list[_GroupSums]) -> None:
+        for sums in part:
+            self._counts[sums.group] += sums.counts
+            self._on_border[sums.group] += sums.on_border
+            self._epithelial_in_contact[sums.group] += sums.epithelial_in_contact
+            self._whole_nuclei.append(sums.group, sums.whole_nuclei)
 
     def finish(self, summary: dict[str, Any]) -> None:
         summary["types"] = dict(zip(self._types, self._counts[0].tolist(), strict=False))
