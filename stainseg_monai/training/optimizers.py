@@ -32,14 +32,20 @@ class Muon(torch.optim.AdamW):
         params: the parameters to train.
         lr: the learning rate; a tensor lets a captured CUDA graph follow a schedule.
         weight_decay: applies to the inner kernels only.
+        narrowest: a kernel is inner if it has at least this many channels on both sides.
         adamw: further arguments of `torch.optim.AdamW`, such as `capturable`.
     """
 
     def __init__(
-        self, params: Iterable[torch.Tensor], lr: float | torch.Tensor, weight_decay: float = 0.05, **adamw: Any
+        self,
+        params: Iterable[torch.Tensor],
+        lr: float | torch.Tensor,
+        weight_decay: float = 0.05,
+        narrowest: int = 17,
+        **adamw: Any,
     ) -> None:
         params = list(params)
-        inner = {id(param) for param in params if param.ndim in (2, 4) and min(param.shape[:2]) > 16}
+        inner = {id(param) for param in params if param.ndim in (2, 4) and min(param.shape[:2]) >= narrowest}
         groups = [
             {"params": [param for param in params if id(param) in inner], "weight_decay": weight_decay},
             {"params": [param for param in params if id(param) not in inner], "weight_decay": 0.0},

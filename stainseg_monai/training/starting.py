@@ -82,18 +82,19 @@ class StartingModel:
         """The network to train.
 
         Args:
-            configured: the config's `architecture`. If it is the bundle's own, a start of that kind gives the sizes.
+            configured: the config's `architecture`. If it is the bundle's own, the start gives the sizes: all of them
+                if it is the same kind of network, and otherwise the widths.
             classes: the class names in the training labels.
             types: the types to learn. By default they follow from `classes` and the starting model's types.
         """
         if self._folder.bundle:
             return self._folder.bundle.architecture
-        if (
-            self.init
-            and configured == self._bundle.architecture
-            and self.init.architecture["name"] == configured["name"]
-        ):
-            configured = self.init.architecture
+        if self.init and configured == self._bundle.architecture:
+            given = self.init.architecture
+            if given["name"] == configured["name"]:
+                configured = given
+            elif "widths" in given:
+                configured = {**configured, "widths": given["widths"]}
         if "nuclei" not in configured.get("decoders", ["nuclei"]):
             types = []
         chosen = choose_types(classes, self.types) if types is None else checked_types(list(map(str, types)))

@@ -1,7 +1,6 @@
 """What all trainers share: the schedule, validation, the best weights and the verdict."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -149,7 +148,7 @@ class BudgetedTrainer(Trainer):
         self.loader.first_step = self.state.iteration
         if self.state.iteration == 0:
             self._validate()
-        self._last_step_ended = time.monotonic()
+        self._last_step_ended = Budget.clock()
         super().run()
 
     @property
@@ -223,7 +222,7 @@ class BudgetedTrainer(Trainer):
 
     def _advance(self) -> None:
         """Move `progress` by this step's share of the steps or the time that was left, whichever is greater."""
-        now = time.monotonic()
+        now = Budget.clock()
         took, self._last_step_ended = now - self._last_step_ended, now
         seconds_left = max(0.0, self.budget.left - self._seconds_to_finish)
         by_time = self.progress + (1 - self.progress) * took / (took + seconds_left) if seconds_left else 1.0
@@ -241,7 +240,7 @@ class BudgetedTrainer(Trainer):
         if self.state.rank != 0 or self._validated_at == self.state.iteration:
             return
         self._validated_at = self.state.iteration
-        started = time.monotonic()
+        started = Budget.clock()
         self.validator.run()
         scores = self.validator.state.metrics
         if self.state.iteration == 0:
@@ -252,4 +251,4 @@ class BudgetedTrainer(Trainer):
             self.best, self._findings["after"] = {**scores, "step": self.state.iteration}, self.validator.findings
             self.fire_event(RunEvents.IMPROVED)
         self.fire_event(RunEvents.SCORED)
-        self._seconds_to_finish = time.monotonic() - started + _SECONDS_TO_SAVE
+        self._seconds_to_finish = Budget.clock() - started + _SECONDS_TO_SAVE

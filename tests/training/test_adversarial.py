@@ -40,9 +40,16 @@ def train(model, labelled, output, **settings):
 @pytest.mark.parametrize("kind", [AttCycle, TransCycle])
 def test_a_generator_starts_as_the_identity_with_the_nuclei_it_was_given(kind):
     image, fast = torch.rand(2, 3, 48, 144), Bundle.find("fast")
-    output = take_weights(kind(types=fast.spec.types), fast).eval()(image)
+    output = take_weights(kind(fast.architecture["widths"], types=fast.spec.types), fast).eval()(image)
     assert torch.equal(output[:, -3:], image)
     assert torch.allclose(output[:, :-3], load_network(fast)(image), atol=1e-4)
+
+
+def test_each_kind_of_network_takes_the_widths_of_its_start(labelled, tmp_path):
+    train_fast(labelled, tmp_path, **ONE_STEP)
+    for model in ("teacher", "student"):
+        parser = training_config(f"stainseg_{model}", init=tmp_path, output_dir=tmp_path / model)
+        assert parser.get_parsed_content("start").architecture(parser["architecture"])["widths"] == [8, 8, 8]
 
 
 def test_weights_of_another_size_are_refused():
@@ -137,7 +144,7 @@ def test_two_processes_share_one_run(labelled, tmp_path):
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
     assert checkpoint(tmp_path)["iteration"] == 3
     assert first["decoders.stain.head.weight"].any()
-    assert all(torch.equal(first[name], second[name]) for name, _ in AttCycle().named_parameters())
+    assert all(torch.equal(first[name], second[name]) for name in first if name.endswith(("weight", "bias")))
     assert not torch.equal(*(state["encoder.levels.0.0.1.running_mean"] for state in (first, second)))  # other crops
 
 

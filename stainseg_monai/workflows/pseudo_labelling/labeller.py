@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from itertools import groupby
@@ -25,6 +24,7 @@ from stainseg_monai.io.tables import write_table
 from stainseg_monai.nuclei.augmentation import FLIPS
 from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.nuclei.targets import FOREGROUND
+from stainseg_monai.training.budget import Budget
 from stainseg_monai.training.data.fields import Field, load_fields, standardizer
 from stainseg_monai.training.data.fingerprints import source_digest
 from stainseg_monai.training.data.pseudo_labels import INDEX, PSEUDO_LABEL_FORMAT
@@ -67,7 +67,7 @@ class PseudoLabeller:
     def write(self, patches: Sequence[Field], folder: Path, limit: int | None = None, seconds: float = np.inf) -> None:
         """Label patches until `limit` are kept or the time is up. `record.csv` says what became of each."""
         require_empty(folder)
-        deadline, record = time.monotonic() + seconds, []
+        deadline, record = Budget.clock() + seconds, []
         kept: list[dict[str, Any]] = []
         blank = dict.fromkeys((field.name for field in fields(Evidence)), "")
         # Every image's first patch comes before any image's second, so that a limit leaves out no stain.
@@ -77,7 +77,7 @@ class PseudoLabeller:
                 patch, scores, objection = patches[index], blank, None
                 if len(kept) == limit:
                     objection = "enough were kept"
-                elif number >= _MIN_PATCHES and time.monotonic() > deadline:
+                elif number >= _MIN_PATCHES and Budget.clock() > deadline:
                     objection = "the time ran out"
                 else:
                     field = next(load_fields([patch]))
