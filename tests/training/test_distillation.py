@@ -15,7 +15,7 @@ from stainseg_monai.networks.loading import load_network
 from stainseg_monai.networks.models import FastNet
 from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, training_targets
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from stainseg_monai.workflows.distillation import painting, workflow
+from stainseg_monai.workflows.distillation import painting, teaching, workflow
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
 from stainseg_monai.workflows.distillation.corpus import read_corpus
 from stainseg_monai.workflows.distillation.crops import Crops, CropSampler, batch_targets, crowded
@@ -54,7 +54,8 @@ RECIPE = {
 
 
 @pytest.fixture
-def study(tmp_path):
+def study(tmp_path, monkeypatch):
+    monkeypatch.setattr(teaching, "_CROPS_FOR_RANGES", 2)
     (tmp_path / "plain").mkdir()
     outlined, clicked = ["image,label,split,mpp"], ["image,points,split,mpp"]
     for seed in range(4):
