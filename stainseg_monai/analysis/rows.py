@@ -1,7 +1,7 @@
 """The rows of the table, which are complete only once the tiles around their own are known."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from stainseg_monai.analysis.measuring import COLUMNS
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.nuclei.measurements import Table
-from stainseg_monai.nuclei.neighbours import NeighbourSearch
+from stainseg_monai.nuclei.neighbours import NeighbourSearch, Surroundings
 from stainseg_monai.nuclei.types import IMMUNE
 
 
@@ -51,10 +51,10 @@ class ReadyRows(NamedTuple):
     table: Table
     nuclei: Nuclei
     first_id: int
-    surroundings: Any
+    surroundings: Surroundings
 
     def complete(self) -> Rows:
-        neighbours = self.surroundings.search() if hasattr(self.surroundings, "search") else self.surroundings
+        neighbours = self.surroundings.search()
         ids = np.arange(len(self.nuclei)) + self.first_id
         table = {**self.table, "id": ids, "nearest_neighbour_um": neighbours.nearest_um}
         return Rows({name: table[name] for name in COLUMNS}, self.nuclei, neighbours.has_marked_contact)

@@ -23,6 +23,7 @@ from stainseg_monai.bundle.label_maps import nuclei_of_labels
 from stainseg_monai.bundle.users_network import FloatRuntime, is_own_network
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.options import Options
+from stainseg_monai.nuclei.decoder import Decoder
 from stainseg_monai.transforms.layout import to_array
 from stainseg_monai.transforms.loading import LoadImageRGBd
 from stainseg_monai.transforms.model_grid import (
@@ -59,7 +60,7 @@ class Steps:
     def analyzer(self, bundle: Bundle, options: Options) -> Analyzer:
         """An analyzer in which these steps find the nuclei or, for a bundle that only restains, the colours."""
         if bundle.spec.finds_nuclei:
-            return Analyzer(options=options, detector=_StepsDetector(self, bundle, options))
+            return Analyzer(options=options, detector=_StepsDetector(self, bundle, options).simplified())
         analyzer = Analyzer(options=options)
         analyzer.normalizer = GeneratorNormalizer(_StepsGenerator(self, bundle, options))
         return analyzer
@@ -139,6 +140,14 @@ class _StepsDetector(_StepsModel, Detector):
         Detector.__init__(self, replace(options, model=bundle))
         self._adopt(steps)
 
+    def simplified(self) -> Detector:
+        """The usual steps do just what `Detector` does, which needs no MONAI in the workers and decodes on a GPU."""
+        if self._overridden:
+            return self
+        plain = Detector(self.options)
+        plain.spec, plain.decoder = self.spec, Decoder.from_spec(self.spec)
+        return plain
+
     def _adopt_postprocessing(self) -> bool:
         decode = self._after[-1] if self._after else None
         self._ends_in_outlines = type(decode) is DecodeNucleid
@@ -152,13 +161,9 @@ class _StepsDetector(_StepsModel, Detector):
         return _cropped(self._predict(model_rgb, {STREAMED: unchanged})["pred"], model_rgb)
 
     def __call__(self, patch: Patch) -> Detection:
-        placement, known = patch.placement, None if self._overridden else patch.inferred
-        item: dict[str, Any] = {STREAMED: patch.standardize, "placement": placement}
-        item[OUTLINES_ONLY] = self._ends_in_outlines
-        if known and np.array_equal(known[0], patch.standardize(patch.model_rgb)):
-            item["pred"] = known[1]  # the same steps gave it to the normalizer
-        else:
-            item = self._predict(patch.model_rgb, item)
+        placement = patch.placement
+        item = {STREAMED: patch.standardize, "placement": placement, OUTLINES_ONLY: self._ends_in_outlines}
+        item = self._predict(patch.model_rgb, item)
         maps = maps_of(item["pred"], placement)
         item = self._postprocess(item)
         if self._ends_in_outlines:

@@ -7,16 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+_IN_MEMORY_BYTES = 2**20
+
 
 class Spool:
     """Appends rows of float32 values under keys, and reads one column of one key at a time.
 
     Args:
-        folder: where its nameless file is kept. The system's temporary folder may be held in memory.
+        folder: where its nameless file is kept, once there is a megabyte. The system's temporary folder may be
+            held in memory.
     """
 
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
         self._blocks: defaultdict[Hashable, list[tuple[int, int]]] = defaultdict(list)
 
     def append(self, key: Hashable, columns: np.ndarray) -> None:

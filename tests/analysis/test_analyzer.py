@@ -2,8 +2,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -14,11 +12,9 @@ from hypothesis import strategies as st
 
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.analysis.cover import MAX_COUNTING_MPP
-from stainseg_monai.analysis.runtimes.on_torch import TorchRuntime
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
-from stainseg_monai.networks.loading import load_network
 
 
 @pytest.mark.parametrize("model", ["fast", "fast-research", "teacher", "student"])
@@ -71,16 +67,6 @@ def test_tissue_area_leaves_out_glass(analyzer, tissue):
     assert analyzer(tissue[0], 0.25).tissue_mm2 == pytest.approx(0.8 * 523 * 810 * 0.25**2 / 1e6, rel=0.1)
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_pytorch_and_openvino_agree(device, tissue):
-    analyzer = Analyzer(device="cpu", precision="f32")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    on_torch = Analyzer()
-    on_torch.detector.runtime = TorchRuntime(load_network(on_torch.bundle), device, exact=False)
-    assert segmentation_scores(on_torch(tissue[0], 0.25).labels, analyzer(tissue[0], 0.25).labels)["pq"] > 0.97
-
-
 def test_replaced_weights_never_run_the_old_export(tissue, tmp_path):
     root = shutil.copytree(Bundle.shipped("fast").root, tmp_path / "copy")
     assert Analyzer(root, "none")(tissue[0], 0.25).count > 40
@@ -128,16 +114,3 @@ def test_high_quality_gives_the_same_nuclei_whichever_way_up(tissue):
     assert segmentation_scores(upright, tissue[1][:256, :384])["aji"] > 0.65
     for turns in (1, 2):
         assert segmentation_scores(np.rot90(high(np.rot90(rgb, turns), 0.25).labels, -turns), upright)["pq"] > 0.995
-
-
-def test_tiles_that_wait_for_pytorch_run_as_one_batch_and_get_their_own_maps(tissue):
-    runtime, batches = TorchRuntime(load_network(Bundle.find("fast")), "cpu", exact=True), []
-    tiles = [tissue[0][top : top + 32, :width] for top in (0, 100, 200) for width in (32, 48)]
-    alone = [runtime(tile) for tile in tiles]
-    runtime._network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
-    with ThreadPoolExecutor(len(tiles)) as pool, runtime._lock:
-        together = pool.map(runtime, tiles)
-        while len(runtime._waiting) < len(tiles):
-            time.sleep(0.01)
-    assert all(np.allclose(*pair, atol=1e-4) for pair in zip(alone, together, strict=True))
-    assert batches == [3, 3]

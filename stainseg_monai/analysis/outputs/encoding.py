@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 # From so many of the network's pixels on, processes gain more over threads than starting them costs.
 WORTH_FORKING_PX, WORTH_SPAWNING_PX = 12 * 2**20, 48 * 2**20
+_THREADS_WAITING_FOR_GPU, _MAX_GPU_THREADS = 2, 16
 _SLIDE = -1
 
 
@@ -57,35 +58,30 @@ class Encoder:
 
     def _tile(self, planned: Tile) -> EncodedTile:
         tile = self._analysis.analyse(planned)
-        parts = [sink.encode(tile) for sink in self._sinks]
         rows = TileRows.of(tile.table, tile.nuclei, tile.interior, tile.pixel_size) if self._row_sinks else None
-        return EncodedTile(len(tile.nuclei), tile.cover.tissue_mm2, parts, rows)
+        return EncodedTile(len(tile.nuclei), tile.cover.tissue_mm2, [sink.encode(tile) for sink in self._sinks], rows)
 
 
 def open_encoders(
     analysis: SlideAnalysis, sinks: Sequence[Sink], tiles: Sequence[Tile], reopen: Callable[[], Slide] | None
 ) -> Pool:
     """A pool whose state is an `Encoder`: of processes where they pay and can do the work, and otherwise of threads."""
-    size = affordable_workers(analysis.analyzer.workers, tiles, analysis.grid)
-    if size > 1 and reopen and _suits_processes(analysis, sinks, tiles):
+    analyzer, wanted = analysis.analyzer, analysis.analyzer.workers
+    if not (analyzer.is_on_cpu or analyzer.options.workers):
+        wanted = min(wanted + _THREADS_WAITING_FOR_GPU, _MAX_GPU_THREADS)
+    size = affordable_workers(wanted, tiles, analysis.grid)
+    if size > 1 and reopen and _suits_processes(analysis, tiles):
         try:
             return _start_processes(analysis, sinks, reopen, size)
-        except Exception:  # Python may be embedded in another program, or the number of processes limited
-            logger.info("Worker processes could not start, so threads do the work", exc_info=_is_debugging())
+        except Exception as error:  # Python may be embedded in another program, or the number of processes limited
+            logger.info("Worker processes could not start (%r), so threads do the work", error)
     return Pool(Encoder(analysis, sinks), size)
 
 
-def _is_debugging() -> bool:
-    return logger.isEnabledFor(logging.DEBUG)
-
-
-def _suits_processes(analysis: SlideAnalysis, sinks: Sequence[Sink], tiles: Sequence[Tile]) -> bool:
+def _suits_processes(analysis: SlideAnalysis, tiles: Sequence[Tile]) -> bool:
     analyzer = analysis.analyzer
     if not (analysis.slide.is_tiled and analyzer.is_on_cpu and analyzer.is_built_in):
         return False
-    for kind in map(type, sinks):
-        if kind.add is not Sink.add and kind.encode is Sink.encode:
-            return False
     pixels = sum(tile.interior.area for tile in tiles) * CELL**2 / (analysis.grid.x * analysis.grid.y)
     return pixels >= WORTH_SPAWNING_PX or (pixels >= WORTH_FORKING_PX and can_fork())
 

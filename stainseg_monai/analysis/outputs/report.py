@@ -1,6 +1,5 @@
 """The self-contained HTML report, gathered in fixed memory as the tiles stream past."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cv2
@@ -8,7 +7,14 @@ import numpy as np
 import shapely
 
 from stainseg_monai.analysis.outputs.report_fields import Field, Fields, Outlines
-from stainseg_monai.analysis.outputs.report_graphics import data_url, density_map, scale_bar, svg_path, svg_path_of
+from stainseg_monai.analysis.outputs.report_graphics import (
+    data_url,
+    density_map,
+    histogram,
+    scale_bar,
+    svg_outlines,
+    svg_path_of,
+)
 from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.rows import Rows
@@ -28,11 +34,11 @@ _TINT_OPACITY = 110
 
 
 class _Piece(NamedTuple):
-    """A tile's part of the overview. `restained` is there only for a generator, whose colours no map can give."""
+    """A tile's part of the overview. `normalized` is left out where mapping the whole overview's colours will do."""
 
     place: Box
     raw: np.ndarray
-    restained: np.ndarray | None
+    normalized: np.ndarray | None
     kinds: np.ndarray
 
 
@@ -46,10 +52,11 @@ class ReportSink(Sink):
         self._bins = [max(1, round(length / side)) for length in self.bounds.shape]
         self._colours = class_colours(self.analysis.analyzer.spec.types)
         self._restains = self.analysis.analyzer.normalizer.is_generator
+        self._shrinks_normalized = self._restains or (self._scale == 1 and bool(self.analysis.stain.colour_map))
 
     def start(self) -> None:
         self._overview = Box(0, 0, *(max(1, round(side * self._scale)) for side in self.bounds[2:]))
-        self._pictures = np.full((1 + self._restains, *self._overview.shape, 3), 255, np.uint8)
+        self._pictures = np.full((1 + self._shrinks_normalized, *self._overview.shape, 3), 255, np.uint8)
         self._kinds = np.zeros(self._overview.shape, np.uint8)
         self._counts = np.zeros(self._bins)
         self._areas = np.zeros((len(self._colours), _BARS), np.int64)
@@ -63,7 +70,7 @@ class ReportSink(Sink):
         piece, field = part
         if piece:
             place = piece.place.within(self._overview)
-            for picture, pixels in zip(self._pictures, (piece.raw, piece.restained), strict=False):
+            for picture, pixels in zip(self._pictures, (piece.raw, piece.normalized), strict=False):
                 picture[place] = pixels
             self._kinds[place] = piece.kinds
         if field:
@@ -87,7 +94,7 @@ class ReportSink(Sink):
     def finish(self, summary: dict[str, Any]) -> None:
         analysis, size = self.analysis, self.analysis.pixel_size
         outlines = np.array(analysis.region.outlines() if analysis.region else [], object)
-        pictures = self._as_urls(self._pictures[0], lambda: self._pictures[1])
+        pictures = self._as_urls(*self._pictures)
         bin_mm2 = self.bounds.area * size.area / 1e6 / self._counts.size
         page = template("analysis/outputs/report.html.j2").render(
             summary=summary,
@@ -99,14 +106,10 @@ class ReportSink(Sink):
             scale_bar=scale_bar(self.bounds.width * size.x),
             left_out=self._left_out(summary["quality"]),
             regions=[self._region(*pair) for pair in zip(summary["regions"][:_MAX_REGIONS], outlines, strict=False)],
-            region_outlines=self._region_path(shapely.boundary(outlines)),
+            region_outlines=self._region_path(shapely.boundary(outlines)) if len(outlines) else "",
             fields=[self._field(field, outlines, pictures) for field in self._fields.chosen],
             density=density_map(self._counts / bin_mm2),
-            histogram={
-                "counts": self._areas.T.tolist(),
-                "top": max(1, self._areas.sum(axis=0).max()),
-                "step": _BAR_UM2,
-            },
+            histogram=histogram(self._areas, _BAR_UM2, self._colours if summary["types"] else {}),
         )
         self.path.write_text(page, encoding="utf-8", errors="replace")
 
@@ -116,7 +119,7 @@ class ReportSink(Sink):
         return _Piece(
             place,
             self._shrunk(tile.raw[interior.within(tile.window)], size),
-            self._shrunk(tile.normalized[interior.within(tile.window)], size) if self._restains else None,
+            self._shrunk(tile.normalized_in(interior), size) if self._shrinks_normalized else None,
             cv2.resize(kinds, size, interpolation=cv2.INTER_NEAREST_EXACT),
         )
 
@@ -127,10 +130,10 @@ class ReportSink(Sink):
         samples = cv2.resize(pixels, (4 if self._scale < 1 / 8 else 2) * size)
         return cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
 
-    def _as_urls(self, raw: np.ndarray, restained: Callable[[], np.ndarray]) -> dict[str, str | None]:
+    def _as_urls(self, raw: np.ndarray, normalized: np.ndarray | None = None) -> dict[str, str | None]:
         """A picture as given and, if the normalizer changes it, as normalized."""
-        colour_map = self.analysis.stain.colour_map
-        normalized = restained() if self._restains else colour_map(raw) if colour_map else None
+        if normalized is None and (colour_map := self.analysis.stain.colour_map):
+            normalized = colour_map(raw)
         return {"raw": data_url(raw), "normalized": None if normalized is None else data_url(normalized)}
 
     def _left_out(self, quality: dict[str, Any]) -> dict[str, Any]:
@@ -153,12 +156,15 @@ class ReportSink(Sink):
         """`pictures` are those of the overview, which serve for a field that is the whole image."""
         nuclei = Nuclei.joined(field.nuclei)
         if field.box != self._overview or self._scale < 1:
-            pictures = self._as_urls(self.analysis.slide.read(field.box), lambda: self.analysis.normalized(field.box))
+            restained = self.analysis.normalized(field.box) if self._restains else None
+            pictures = self._as_urls(self.analysis.slide.read(field.box), restained)
         return {
             "box": field.box,
             "count": field.count,
             **pictures,
-            "outlines": [svg_path(nuclei.chosen(nuclei.types == n).closed_rings()) for n in range(len(self._colours))],
-            "regions": svg_path_of(shapely.intersection(shapely.boundary(regions), shapely.box(*field.box))),
+            "outlines": svg_outlines(nuclei, len(self._colours)),
+            "regions": svg_path_of(shapely.intersection(shapely.boundary(regions), shapely.box(*field.box)))
+            if len(regions)
+            else "",
             "scale_bar": scale_bar(field.box.width * self.analysis.pixel_size.x),
         }

@@ -40,14 +40,12 @@ class Sink:
 
     def encode(self, tile: TileResult) -> Any:
         """What `add` needs of a tile."""
-        return tile if type(self).add is not Sink.add else None
 
     def add(self, part: Any, first_id: int, /) -> None:
         """Take what `encode` made of the next tile, row by row. Its nuclei have ids from `first_id`."""
 
     def encode_rows(self, rows: Rows) -> Any:
         """What `add_rows` needs of a tile's rows, which are complete about one row of tiles later."""
-        return rows
 
     def add_rows(self, part: Any, /) -> None:
         """Take what `encode_rows` made of the next rows, in order of id."""
@@ -57,9 +55,3 @@ class Sink:
 
     def close(self) -> None:
         """Let go of open files, finished or not."""
-
-
-def write_nifti(*args: Any, **kwargs: Any) -> None:
-    import importlib
-
-    importlib.import_module("stainseg_monai.analysis.outputs.image_sinks").write_nifti(*args, **kwargs)

@@ -14,24 +14,18 @@ COMMON_HABIT = "any"  # learnt from a share of the crops of every set
 
 @dataclass(frozen=True)
 class DataSet:
-    """`path` is a labelled folder, a manifest or a folder of images. `classes` gives each class its type.
-
-    A set that is not `labelled` is read without labels. If a set has no outlines, `outlined_by` may name a model, as
-    `--model` does, that draws them.
-    """
+    """`path` is a labelled folder, a manifest or a folder of images. `classes` gives each class its type."""
 
     path: str
     mpp: float | None = None
     classes: Mapping[Any, str] = field(default_factory=dict)
-    labelled: bool = True
-    outlined_by: str | None = None
 
 
 @dataclass(frozen=True)
 class SupervisedRecipe:
     """`shares` gives each labelled set's part of the crops, and `strength` scales the augmentation.
 
-    `crop_size` is in pixels of 0.25 µm, and `crowding` is the share of crops whose nuclei are doubled.
+    `crop_size` is in pixels of 0.25 µm.
     """
 
     shares: Mapping[str, float]
@@ -40,7 +34,6 @@ class SupervisedRecipe:
     crop_size: int = 256
     learning_rate: float = 0.001
     strength: float = 0.9
-    crowding: float = 0.0
     type_weight: float = 0.5
 
 
@@ -55,13 +48,6 @@ class LabellerRecipe(SupervisedRecipe):
     @property
     def habits(self) -> list[str]:
         return [COMMON_HABIT, *self.shares]
-
-
-@dataclass(frozen=True)
-class TuningRecipe(SupervisedRecipe):
-    """`teacher` names a model, as `--model` does, whose maps are learnt beside the labels."""
-
-    teacher: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +70,7 @@ class TeachingRecipe:
     type_weight: float = 0.2
 
 
-_STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingRecipe, "tuning": TuningRecipe}
+_STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingRecipe, "tuning": SupervisedRecipe}
 
 
 @dataclass(frozen=True)
@@ -92,21 +78,20 @@ class Recipe:
     """The data, the network and the stages: `labeller`, `bank` and `teaching` together, or `tuning`, or all four.
 
     `init` names the weights that the fast network starts from, as `--model` does, and `init_share` of them is
-    mixed back in at the end. `widths` are by default those of `init`, which is pruned to narrower ones.
-    `thresholds` and `standardization` go into the trained bundle's metadata.
+    mixed back in at the end. `thresholds` and `standardization` go into the trained bundle's metadata.
     """
 
     types: Sequence[str]
     sets: Mapping[str, DataSet]
     thresholds: Mapping[str, float]
     standardization: str | None = None
-    widths: Sequence[int] | None = None
+    widths: Sequence[int] = (32, 64, 96)
     init: str | None = None
     init_share: float = 0.0
     labeller: LabellerRecipe | None = None
     bank: BankRecipe | None = None
     teaching: TeachingRecipe | None = None
-    tuning: TuningRecipe | None = None
+    tuning: SupervisedRecipe | None = None
     seed: int = 0
 
     @classmethod
@@ -125,9 +110,7 @@ class Recipe:
 
     @property
     def labelled_sets(self) -> set[str]:
-        """The sets whose own labels a stage learns."""
-        learnt = {name for stage in (self.labeller, self.tuning) if stage for name in stage.shares}
-        return learnt - {name for name, one in self.sets.items() if not one.labelled}
+        return {name for stage in (self.labeller, self.tuning) if stage for name in stage.shares}
 
     def lasting(self, minutes: float) -> "Recipe":
         """With the trainings scaled to take this long together."""
@@ -141,8 +124,7 @@ class Recipe:
         distilling = [stage for stage in (self.labeller, self.bank, self.teaching) if stage]
         if len(distilling) not in (0, 3) or not (distilling or self.tuning):
             raise ValueError("it needs labeller, bank and teaching together, or tuning")
-        shared = {name for stage in (self.labeller, self.bank, self.tuning) if stage for name in stage.shares}
-        if unknown := shared - {*self.sets}:
+        if unknown := {*self.labelled_sets, *(self.bank.shares if self.bank else ())} - {*self.sets}:
             raise ValueError(f"{min(unknown)} has a share but is not among the sets")
         if self.bank and self.labeller and (unknown := {*self.bank.habits} - {*self.labeller.habits}):
             raise ValueError(f"the habit {min(unknown)} is no set of the labeller's")
