@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import CELL
 from stainseg_monai.nuclei.targets import OFFSET_UNIT
 
@@ -15,6 +16,7 @@ EDGE_LEVEL = 127.5  # the foreground's threshold, among the 256 levels of `Assig
 LEVELS_PER_LOGIT = 16
 TYPE_STRIDE = 4  # networks predict types for blocks of this many pixels a side
 SEED_WEIGHT = 1e-6  # of a seed among the pixels that decide its nucleus's type
+_MAX_SIDE_PX = 32_766  # that of OpenCV's `remap`, and far beyond any tile's
 
 
 class Assignment(NamedTuple):
@@ -72,6 +74,10 @@ def label_pixels(
 ) -> np.ndarray:
     """`Assignment.labels`. Offsets are rounded to whole pixels, and one that leaves the maps stops at their edge."""
     (height, width), margin = offset_x.shape, int(reach)
+    if max(height, width) > _MAX_SIDE_PX:
+        raise StainsegError(
+            f"maps of {height}×{width} pixels are too long to decode at once; use Analyzer, which tiles"
+        )
     stride = width + 2 * margin
     nearest = np.zeros((height + 2 * margin, stride), np.uint16 if len(seed_y) < 2**16 else np.int32)
     # All seeds stamp their discs together, from the rim inwards, so that each place keeps its nearest seed.
@@ -90,18 +96,16 @@ def mean_type_probabilities(
     The mean is over a nucleus's pixels in every second row and column. Its seed counts for next to nothing, and so
     decides only for a sliver that lies between those.
     """
-    width = labels.shape[1]
-    sampled = np.flatnonzero(foreground[::2, ::2].copy() > int(EDGE_LEVEL)).astype(np.int32)
-    rows = sampled // (width // 2)
-    y, x = 2 * rows, 2 * sampled - rows * width
-    owner = np.append(labels.take(y * width + x), np.arange(1, len(seed_y) + 1))
-    blocks = [
-        down // TYPE_STRIDE * logits.shape[2] + across // TYPE_STRIDE for down, across in ((y, x), (seed_y, seed_x))
-    ]
-    odds = logits.reshape(len(logits), -1).take(np.concatenate(blocks), axis=1)
+    owners = labels[::2, ::2].copy()  # copies, as NumPy is slow on arrays with gaps
+    sampled = np.flatnonzero(foreground[::2, ::2].copy() > int(EDGE_LEVEL))
+    owner = np.append(owners.take(sampled), np.arange(1, len(seed_y) + 1))
+    places = np.append(sampled, seed_y // 2 * owners.shape[1] + seed_x // 2).astype(np.int32)
+    rows, per_block = places // owners.shape[1], TYPE_STRIDE // 2
+    blocks = rows // per_block * logits.shape[2] + (places - rows * owners.shape[1]) // per_block
+    odds = logits.reshape(len(logits), -1).take(blocks, axis=1)
     odds -= odds.max(axis=0)
     np.exp(odds, out=odds)
     odds /= odds.sum(axis=0)
-    odds[:, len(rows) :] *= SEED_WEIGHT
+    odds[:, len(sampled) :] *= SEED_WEIGHT
     totals = np.stack([np.bincount(owner, one_type)[1:] for one_type in odds])
     return totals / totals.sum(axis=0)

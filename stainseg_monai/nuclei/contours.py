@@ -16,6 +16,7 @@ _TOLERANCE_PX = 0.27  # about so far may a polygon stray from the contour
 _EVENNESS = 0.15  # gives straight stretches some vertices too
 _MIN_VERTICES = 8
 _STEPS_PER_UM = 1024  # lengths are summed in whole steps, so that no nucleus's rounding depends on another's
+_ROUNDING_PX2 = 1e-6  # an area this small may be 0
 STEPS_PER_PIXEL = 4  # quarters are short as text, and exact in the 32 bits that DICOM stores
 
 
@@ -31,17 +32,10 @@ def smoothed(nuclei: Nuclei, pixel_size: PixelSize, bounds: Box) -> Nuclei:
     points, sizes = contours.take(chosen), np.bincount(chosen // CONTOUR_POINTS)
     following, starts = next_in_ring(sizes), np.cumsum(sizes) - sizes
     # Cutting corners loses area, which this restores.
-    points *= np.repeat(
-        _scale_to(np.add.reduceat(cross(points, points.take(following)), starts), nuclei, pixel_size), sizes
-    )
-    vertices, from_centre = np.empty((len(points), 2)), np.empty(len(points), complex)
-    for axis, (um, offsets) in enumerate(((points.real, from_centre.real), (points.imag, from_centre.imag))):
-        centres = np.repeat(nuclei.centroids[axis], sizes)
-        steps = np.rint((centres + um / pixel_size[axis]) * STEPS_PER_PIXEL) + 0.0  # which is never -0
-        vertices[:, axis] = rounded = (steps / STEPS_PER_PIXEL).clip(bounds[axis], bounds[axis + 2])
-        np.subtract(rounded, centres, out=offsets)
+    scale = _scale_to(np.add.reduceat(cross(points, points.take(following)), starts), nuclei, pixel_size)
+    vertices, from_centre = _in_image(points * np.repeat(scale, sizes), sizes, nuclei, pixel_size, bounds)
     # A ring that always advances around its centre cannot cross itself, so only the others need the full test.
-    is_doubtful = np.minimum.reduceat(cross(from_centre, from_centre.take(following)), starts) < 1e-6
+    is_doubtful = np.minimum.reduceat(cross(from_centre, from_centre.take(following)), starts) < _ROUNDING_PX2
     outlines = _with_valid_rings(nuclei.with_rings(vertices, sizes), is_doubtful, traced=nuclei)
     return outlines.with_attributes(contour=contours)
 
@@ -51,9 +45,12 @@ def cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first.conj() * second).imag
 
 
-def double_areas(contours: np.ndarray) -> np.ndarray:
-    """Twice the area of each row's ring."""
-    return cross(contours, np.roll(contours, -1, axis=1)).sum(axis=1)
+def sides_of(contours: np.ndarray) -> np.ndarray:
+    """The step from each point of each row's ring to the next."""
+    sides = np.empty(contours.shape, contours.dtype)
+    np.subtract(contours.ravel()[1:], contours.ravel()[:-1], out=sides.ravel()[:-1])  # in one sweep over all rows
+    sides[:, -1] = contours[:, 0] - contours[:, -1]
+    return sides
 
 
 def _contours(nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
@@ -61,7 +58,7 @@ def _contours(nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
     harmonics = np.fft.fftfreq(CONTOUR_POINTS, 1 / CONTOUR_POINTS).astype(np.float32)
     gain = 1 / (1 + harmonics**4 * ((_DETAIL_UM / lengths[:, None]) ** 4).astype(np.float32))
     contours = np.fft.ifft(np.fft.fft(evenly_spaced, norm="ortho") * gain, norm="ortho")
-    return contours * _scale_to(double_areas(contours), nuclei, pixel_size)[:, None]
+    return contours * _scale_to(cross(contours, sides_of(contours)).sum(axis=1), nuclei, pixel_size)[:, None]
 
 
 def _resampled(nuclei: Nuclei, pixel_size: PixelSize) -> tuple[np.ndarray, np.ndarray]:
@@ -96,10 +93,10 @@ def _resampled(nuclei: Nuclei, pixel_size: PixelSize) -> tuple[np.ndarray, np.nd
     return points, lengths / _STEPS_PER_UM
 
 
-def _scale_to(doubled: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
+def _scale_to(double_areas: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize) -> np.ndarray:
     """The factor that gives each shape the area of its nucleus's pixels. It is limited for shapes that are slivers."""
     wanted = 2 * nuclei.pixel_counts * pixel_size.area
-    return np.sqrt(wanted / np.maximum(doubled, wanted / 4)).astype(np.float32)
+    return np.sqrt(wanted / np.maximum(double_areas, wanted / 4)).astype(np.float32)
 
 
 def _vertex_flags(contours: np.ndarray, mpp: float) -> np.ndarray:
@@ -108,11 +105,24 @@ def _vertex_flags(contours: np.ndarray, mpp: float) -> np.ndarray:
     A chord over an arc that turns by some angle strays from it by an eighth of its length times that angle. So the
     square root of length times angle, summed along the contour, measures how many vertices a stretch needs.
     """
-    sides = np.roll(contours, -1, axis=1) - contours
+    sides = sides_of(contours)
     bends = np.abs(sides - np.roll(sides, 1, axis=1))  # length times angle
     need = np.cumsum(np.sqrt((bends + _EVENNESS * bends.mean(axis=1, keepdims=True)) / (1 + _EVENNESS)), axis=1)
     count = np.maximum(np.rint(need[:, -1:] / np.float32(np.sqrt(8 * _TOLERANCE_PX * mpp))), _MIN_VERTICES)
     return np.diff((need * (count / need[:, -1:]) + 0.5).astype(np.int16), axis=1, prepend=np.int16(0)) > 0
+
+
+def _in_image(
+    points: np.ndarray, sizes: np.ndarray, nuclei: Nuclei, pixel_size: PixelSize, bounds: Box
+) -> tuple[np.ndarray, np.ndarray]:
+    """Round the polygons' points to vertices within `bounds`: as V×2 coordinates, and as pixels from the centroid."""
+    vertices, from_centre = np.empty((len(points), 2)), np.empty(len(points), complex)
+    for axis, (um, offsets) in enumerate(((points.real, from_centre.real), (points.imag, from_centre.imag))):
+        centres = np.repeat(nuclei.centroids[axis], sizes)
+        steps = np.rint((centres + um / pixel_size[axis]) * STEPS_PER_PIXEL) + 0.0  # the sum is never -0
+        vertices[:, axis] = rounded = (steps / STEPS_PER_PIXEL).clip(bounds[axis], bounds[axis + 2])
+        np.subtract(rounded, centres, out=offsets)
+    return vertices, from_centre
 
 
 def _with_valid_rings(outlines: Nuclei, is_doubtful: np.ndarray, traced: Nuclei) -> Nuclei:

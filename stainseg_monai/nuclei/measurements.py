@@ -3,7 +3,7 @@
 import numpy as np
 
 from stainseg_monai.core.geometry import Box, PixelSize
-from stainseg_monai.nuclei.contours import cross, double_areas
+from stainseg_monai.nuclei.contours import cross, sides_of
 from stainseg_monai.nuclei.instances import Nuclei, next_in_ring
 
 Table = dict[str, np.ndarray]
@@ -21,7 +21,8 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
     middle, half_gap = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
 
     contours, area = nuclei.attributes["contour"], nuclei.pixel_counts * pixel_size.area
-    perimeter = np.abs(np.roll(contours, -1, axis=1) - contours).sum(axis=1).astype(float)
+    sides = sides_of(contours)
+    perimeter = np.abs(sides).sum(axis=1).astype(float)
     return {
         "x_px": centre_x,
         "y_px": centre_y,
@@ -32,7 +33,7 @@ def measure_shapes(nuclei: Nuclei, pixel_size: PixelSize) -> Table:
         "major_axis_um": 4 * np.sqrt(middle + half_gap),
         "minor_axis_um": 4 * np.sqrt(middle - half_gap),
         "eccentricity": np.sqrt(2 * half_gap / (middle + half_gap)),
-        "solidity": _solidity(contours),
+        "solidity": _solidity(contours, sides),
         "circularity": np.minimum(4 * np.pi * area / perimeter**2, 1),
         "orientation_deg": np.degrees(np.arctan2(-2 * xy, xx - yy) / 2),
     }
@@ -57,11 +58,10 @@ def touches_edge(nuclei: Nuclei, box: Box) -> np.ndarray:
     return np.bincount(nucleus[at_edge], minlength=len(nuclei)) > 0
 
 
-def _solidity(contours: np.ndarray) -> np.ndarray:
+def _solidity(contours: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Each ring's area over that of its convex hull, which is what is left once no point bends inwards."""
-    sides = np.roll(contours, -1, axis=1) - contours
     is_kept = cross(np.roll(sides, 1, axis=1), sides) >= 0
-    own_areas, sizes = np.abs(double_areas(contours)).astype(float), np.count_nonzero(is_kept, axis=1)
+    own_areas, sizes = np.abs(cross(contours, sides).sum(axis=1)).astype(float), np.count_nonzero(is_kept, axis=1)
     hull_areas, goes_on = own_areas.copy(), (sizes < contours.shape[1]) & (sizes >= 3)
     points, sizes, unfinished = (
         contours.compress((is_kept & goes_on[:, None]).ravel()),

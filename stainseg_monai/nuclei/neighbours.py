@@ -58,7 +58,10 @@ class Surroundings(NamedTuple):
         if (is_unsure := nearest > to_rim + CONTACT_UM).any():
             further, _ = self._within(min((nearest - to_rim).max() + 1, MAX_NEIGHBOUR_UM))
             nearest[is_unsure] = _distances(centroids[is_unsure], further, rank=2)
-        in_contact = _distances(centroids, others.compress(is_marked, axis=0), rank=1) <= CONTACT_UM
+        in_contact = self.own.is_marked.copy()
+        in_doubt = np.flatnonzero(~in_contact & (nearest <= CONTACT_UM))
+        marked = others.compress(is_marked, axis=0)
+        in_contact[in_doubt] = _distances(centroids.take(in_doubt, axis=0), marked, rank=1) <= CONTACT_UM
         return Neighbours(np.where(nearest <= MAX_NEIGHBOUR_UM, nearest, np.nan), in_contact)
 
     def _within(self, margin: float) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +126,7 @@ class NeighbourSearch(Generic[Payload]):
 
 def _distances(points: np.ndarray, others: np.ndarray, rank: int) -> np.ndarray:
     """From each point to its nearest of `others`, or with a `rank` of 2 its second nearest; infinite without one."""
-    if len(others) < rank:
+    if len(others) < rank or not len(points):
         return np.full(len(points), np.inf)
     origin = points[0]  # near which float32 is precise enough
     stored = (others - origin).astype(np.float32)

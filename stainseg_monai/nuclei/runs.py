@@ -62,12 +62,12 @@ class Runs(NamedTuple):
 
     def _tidied(self) -> "Runs":
         """Drop the runs, and close the gaps, that fell between the centres of the image's pixels."""
-        runs = self if (is_filled := self.left < self.right).all() else Runs(*(part[is_filled] for part in self))
-        label, y, left, right = runs
-        joins = np.flatnonzero((left[1:] == right[:-1]) & (label[1:] == label[:-1]) & (y[1:] == y[:-1]))
-        if not len(joins):
-            return runs
-        return Runs(*(np.delete(part, joins + 1) for part in (label, y, left)), np.delete(right, joins))
+        filled = np.flatnonzero(self.left < self.right)
+        label, y, left, right = (part.take(filled) for part in self)
+        is_apart = np.ones(len(filled) + 1, bool)
+        is_apart[1:-1] = (left[1:] != right[:-1]) | (label[1:] != label[:-1]) | (y[1:] != y[:-1])
+        gaps = np.flatnonzero(is_apart)
+        return Runs(*(part.take(gaps[:-1]) for part in (label, y, left)), right.take(gaps[1:] - 1))
 
 
 def _changes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,5 +88,5 @@ def _image_columns(levels: np.ndarray, at: np.ndarray, column: np.ndarray, cell_
     before, after = (levels.take(index, mode="clip").astype(np.float32) - EDGE_LEVEL for index in (at - 1, at))
     is_crossing = (before * after < 0) & (column > 0) & (column < levels.shape[1])
     shift = (before + after) * is_crossing / (2 * (before - after) * is_crossing + ~is_crossing)
-    # In sixteenths of an image pixel, and whole numbers, so that no rounding depends on the place in the tile.
+    # `shift` is in the network's pixels. The rest is in whole numbers, so that it rounds alike anywhere in a tile.
     return (column * cell_px + np.floor(shift * cell_px).astype(np.int32) + CELL // 2) // CELL

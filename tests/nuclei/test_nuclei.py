@@ -1,3 +1,6 @@
+import json
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -8,12 +11,18 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 from scipy.special import logit
 
+from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.metrics.segmentation import segmentation_scores
+from stainseg_monai.nuclei.assignment import label_pixels
 from stainseg_monai.nuclei.augmentation import ALL_VIEWS, mean_over_views
+from stainseg_monai.nuclei.contours import smoothed
 from stainseg_monai.nuclei.decoder import Decoder, Placement
+from stainseg_monai.nuclei.measurements import measure_shapes
 from stainseg_monai.nuclei.outlines import trace
+from stainseg_monai.nuclei.ring_text import ring_texts
+from stainseg_monai.nuclei.runs import Runs
 from stainseg_monai.nuclei.targets import training_targets
 
 label_maps = arrays(
@@ -21,9 +30,14 @@ label_maps = arrays(
 )
 
 
-def decode_ideal(labels):
+def ideal_maps(labels):
     maps = training_targets(labels)[:4]
     maps[:2] = logit(maps[:2].clip(0.02, 0.98 + 0.019 * np.arange(2)[:, None, None]))
+    return maps
+
+
+def decode_ideal(labels):
+    maps = ideal_maps(labels)
     box, everywhere = Box(0, 0, *labels.shape[::-1]), np.ones(np.array(labels.shape) // 32, bool)
     return Decoder().decode(maps, Placement(ModelGrid(32, 32), PixelSize(0.25, 0.25), box, everywhere)).labels(box)
 
@@ -56,6 +70,80 @@ def test_touching_nuclei_come_out_separate():
     assert ndimage.label(labels)[1] == 1
     assert decoded.max() == 2
     assert segmentation_scores(decoded, labels)["pq"] > 0.9
+
+
+def test_a_flat_peak_gives_one_nucleus():
+    labels = np.zeros((64, 96), np.int32)
+    labels[12:36, 4:40] = 1  # its centre lies between four of the network's pixels
+    assert segmentation_scores(decode_ideal(labels), labels)["aji"] > 0.95
+
+
+@pytest.mark.parametrize(
+    "grid", [ModelGrid(*sides) for sides in ((32, 32), (16, 16), (35, 20), (7, 9), (80, 80))], ids=str
+)
+def test_runs_are_the_pixels_at_which_the_resampled_foreground_is_above_its_threshold(grid):
+    random = np.random.default_rng(0)
+    noise = cv2.GaussianBlur(random.normal(size=(48, 64)), (0, 0), 1.5)
+    foreground, window = (128 + 400 * noise).clip(0, 255).astype(np.uint8), Box(0, 0, 4 * grid.x - 3, 3 * grid.y - 2)
+    labels = np.repeat(np.array([1, 2, 3], np.uint16), [21, 20, 23])[None].repeat(48, axis=0)
+    runs = Runs.of_maps(labels, foreground, np.array([False, True, True, False]), grid, window)
+    found = np.zeros(window.shape, int)
+    for label, y, left, right in zip(*runs, strict=True):
+        assert left < right and not found[y, left:right].any() and label not in found[y, max(left - 1, 0) : left]
+        found[y, left:right] = label
+    inside = window.within(window)
+    level, under = grid.to_image(foreground.astype(np.float32))[inside], grid.labels_to_image(labels)[inside]
+    is_clear = (np.abs(level - 127.5) > 1.5) & (cv2.Laplacian(under, cv2.CV_32F, ksize=7) == 0)
+    assert is_clear.mean() > 0.4
+    assert np.array_equal(found[is_clear], (under * (under < 3) * (level > 127.5))[is_clear])
+    assert np.mean(found == under * (under < 3) * (level > 127.5)) > 0.98
+
+
+@pytest.mark.parametrize("side", [32, 35, 13])
+def test_a_nucleus_is_the_same_to_the_last_bit_in_any_window(tissue, side):
+    maps, grid, size = ideal_maps(tissue[1][:512, :800]), ModelGrid(side, side), PixelSize(8 / side, 8 / side)
+    far = 3001  # cells from the origin, where float32 would no longer do
+
+    def found(cells):
+        window, interior = (Box(*((far + edge) * side for edge in box)) for box in (cells, (8, 5, 20, 12)))
+        part = np.ascontiguousarray(maps[:, cells.top * 16 : cells.bottom * 16, cells.left * 16 : cells.right * 16])
+        placement = Placement(grid, size, window, np.ones(cells.shape, bool))
+        nuclei = smoothed(Decoder().decode(part, placement), size, window)
+        x, y = nuclei.centroids
+        is_shared = (x > interior.left) & (x < interior.right) & (y > interior.top) & (y < interior.bottom)
+        table = {name: values[is_shared].tolist() for name, values in measure_shapes(nuclei, size).items()}
+        return table | {"vertices": nuclei.chosen(is_shared).vertices.tolist()}
+
+    whole = found(Box(0, 0, 25, 16))
+    assert len(whole["x_px"]) > 5
+    assert found(Box(5, 2, 23, 15)) == whole
+
+
+def test_maps_too_long_to_decode_are_refused():
+    with pytest.raises(StainsegError, match="use Analyzer"):
+        Decoder().assign(np.zeros((4, 16, 2**15), np.float32), np.ones((1, 2**11), bool))
+
+
+@given(label_maps, st.integers(-15, 15), st.integers(-15, 15))
+def test_painting_a_box_shows_that_part_of_the_whole(labels, left, top):
+    nuclei, everything = trace(np.pad(labels, 1))[0], Box(-15, -15, 30, 30)
+    box = Box(left, top, left + 9, top + 7)
+    assert np.array_equal(nuclei.labels(box), nuclei.labels(everything)[box.within(everything)])
+
+
+@pytest.mark.parametrize("x, y", [(0, 0), (-7, -1003), (99_990, 5), (1_200_000, -3)])
+def test_rings_as_text_read_back_and_have_no_needless_digits(x, y):
+    nuclei = trace(np.pad(np.array([[1, 1, 0, 2], [0, 1, 0, 2]]).repeat(4, axis=1), 1))[0]
+    nuclei = replace(nuclei, vertices=nuclei.vertices * 1.5).shifted(x, y)
+    for text, ring in zip(ring_texts(nuclei), nuclei.closed_rings(), strict=True):
+        shortest = [[int(value) if value.is_integer() else value for value in point] for point in ring.tolist()]
+        assert b"[%b]" % text == json.dumps(shortest, separators=(",", ":")).encode()
+
+
+def test_seeds_pass_sixteen_bits():
+    still = np.zeros((528, 528), np.float32)
+    y, x = np.indices((264, 264)).reshape(2, -1) * 2
+    assert np.array_equal(label_pixels(still, still, y, x, 1)[y, x], np.arange(1, 264**2 + 1))
 
 
 def test_ids_pass_sixteen_bits():

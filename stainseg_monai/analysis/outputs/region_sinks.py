@@ -13,7 +13,7 @@ from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.analysis.rows import Rows
 from stainseg_monai.analysis.tiling import Tile
 from stainseg_monai.core.spool import Spool
-from stainseg_monai.io.tables import write_table
+from stainseg_monai.io.tables import table_bytes
 from stainseg_monai.nuclei.types import EPITHELIAL, IMMUNE
 
 WHOLE_SLIDE = "whole slide"
@@ -23,6 +23,16 @@ _QUARTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
 
 def _ratio(part: float, whole: float, decimals: int) -> float | None:
     return round(float(part / whole), decimals) if whole else None
+
+
+def _quartiles(values: np.ndarray) -> list[float | None]:
+    """As `np.quantile` has them, whose overhead would show on small images. It sorts `values` in place."""
+    if not len(values):
+        return [None] * len(_QUARTILES)
+    values.sort()
+    places = (divmod(share * (len(values) - 1), 1) for share in _QUARTILES.values())
+    pairs = ((values[int(below) : int(below) + 2].tolist(), part) for below, part in places)
+    return [round(pair[0] + part * (pair[-1] - pair[0]), 3) for pair, part in pairs]
 
 
 class _GroupSums(NamedTuple):
@@ -120,10 +130,8 @@ class MeasuresSink(Sink):
         if IMMUNE in counts and EPITHELIAL in counts:
             measures["epithelial_near_immune_share"] = _ratio(self._epithelial_in_contact[group], counts[EPITHELIAL], 4)
         for index, column in enumerate(_QUARTILE_COLUMNS):
-            values = self._whole_nuclei.column(group, index)
-            found = np.quantile(values, list(_QUARTILES.values()), overwrite_input=True) if len(values) else None
-            for place, name in enumerate(_QUARTILES):
-                measures[f"{column}_{name}"] = None if found is None else round(float(found[place]), 3)
+            found = _quartiles(self._whole_nuclei.column(group, index))
+            measures |= {f"{column}_{name}": value for name, value in zip(_QUARTILES, found, strict=True)}
         return measures
 
 
@@ -132,7 +140,8 @@ class RegionTableSink(Sink):
     needs_every_tile = False
 
     def finish(self, summary: dict[str, Any]) -> None:
-        write_table(self.path, list(summary["regions"][0]), (list(row.values()) for row in summary["regions"]))
+        rows = summary["regions"]
+        self.path.write_bytes(table_bytes(list(rows[0]), (list(row.values()) for row in rows)))
 
 
 class RegionOutlinesSink(Sink):

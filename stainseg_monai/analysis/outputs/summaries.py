@@ -12,6 +12,7 @@ from stainseg_monai.analysis.outputs.choices import FILE_NAMES
 from stainseg_monai.core.atomic import unused_name
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.ownership import Guard, checksum, set_aside
+from stainseg_monai.core.parallel import map_in_order
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ SUMMARY = "summary.json"
 RESULT_FORMAT = 2
 # An edit to a compressed file changes its size, which is all that format 1 recorded.
 _COMPRESSED = (".tif", ".png", ".gz", ".html")
+_LARGE_BYTES = 2**24  # files of this size are worth a thread each for their checksums
 _ESSENTIAL = {"source_id", "input", "nuclei", "tissue_mm2", "mpp", "settings"}
 
 Summary = dict[str, Any]
@@ -44,10 +46,14 @@ def write_summary(folder: Path, summary: Summary, made: Mapping[str, Collection[
     """
     files = {file.name: file for file in folder.iterdir()}
     shared = files.keys() - {name for names in made.values() for name in names}
+    sizes = {name: file.stat().st_size for name, file in files.items()}
+    threads = max(sum(size >= _LARGE_BYTES for size in sizes.values()), 1)
+    largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    checksums = map_in_order(checksum, [files[name] for name in largest_first], threads)
     records: dict[str, dict] = {
         "output_files": {output: sorted({*names, *shared} & files.keys()) for output, names in made.items()},
-        "files": {name: file.stat().st_size for name, file in files.items()},
-        "checksums": {name: checksum(file) for name, file in files.items()},
+        "files": sizes,
+        "checksums": dict(zip(largest_first, checksums, strict=True)),
     }
     summary = {**still_valid, **summary}
     summary |= {key: dict(sorted((still_valid.get(key, {}) | record).items())) for key, record in records.items()}
