@@ -157,11 +157,16 @@ class Nuclei:
         length = (np.minimum(x + length, box.right) - left).clip(0) * ((y >= box.top) & (y < box.bottom))
         order = np.argsort(length.astype(np.min_scalar_type(length.max(initial=0))), kind="stable")
         starts = ((y - box.top).astype(np.intp) * box.width + (left - box.left)).take(order)
-        ids, ends = nucleus.take(order).astype(canvas.dtype)[:, None] + first_id, np.cumsum(np.bincount(length))
-        # All runs of one length at once. Long ones go first, so that a nucleus enclosed by another stays visible.
+        ids, ends = (
+            nucleus.take(order).astype(canvas.dtype) + canvas.dtype.type(first_id),
+            np.cumsum(np.bincount(length)),
+        )
+        # All runs of one length at once, each copied as a single item. Long ones go first, so that a nucleus enclosed
+        # by another stays visible.
         for size in (np.flatnonzero(np.diff(ends))[::-1] + 1).tolist():
-            spans = np.ndarray((canvas.size - size + 1, size), canvas.dtype, canvas, strides=2 * (canvas.itemsize,))
-            spans[starts[ends[size - 1] : ends[size]]] = ids[ends[size - 1] : ends[size]]
+            same, run_type = slice(ends[size - 1], ends[size]), np.dtype((np.void, size * canvas.itemsize))
+            run_at = np.ndarray(canvas.size - size + 1, run_type, canvas, strides=(canvas.itemsize,))
+            run_at[starts[same]] = ids[same].repeat(size).view(run_type)
 
     def labels(self, box: Box) -> np.ndarray:
         canvas = np.zeros(box.shape, np.int32)
