@@ -17,10 +17,23 @@ from stainseg_monai.stain.methods import Description
 from stainseg_monai.stain.patches import tissue_boxes
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
-from stainseg_monai.stain.survey import survey_cells
+from stainseg_monai.stain.standardization import PixelMap
+from stainseg_monai.stain.survey import Survey, survey_cells
 
-_PATCH_CELLS, _PATCHES, _MIN_PATCHES = 6, 64, 8  # 64 patches of 48 µm are about half of one tile
+# Patches of 32 µm give the anchors of whole images to within 0.4 CIELAB, and 64 of them are a quarter of one tile.
+_PATCH_CELLS, _PATCHES, _MIN_PATCHES = 4, 64, 8
+_WHOLE_CELLS_PER_PATCH = 36  # a somewhat larger image is still seen whole, as its analysis can reuse that pass
 _PER_ROW = 8
+
+
+class WholeImage(NamedTuple):
+    """The guide's pass over the whole of a small image, which its analysis need not repeat."""
+
+    network_input: np.ndarray
+    maps: np.ndarray
+    model_rgb: np.ndarray
+    survey: Survey
+    standardize: PixelMap
 
 
 class Guide(NamedTuple):
@@ -28,19 +41,24 @@ class Guide(NamedTuple):
 
     Args:
         description: the guided method's anchors, or None if there was no tissue.
-        inferred: the network's input and output, if it saw the whole image. Analysis need not run it again.
+        whole: the pass itself, if the network saw the whole image.
     """
 
     description: Description | None
-    inferred: tuple[np.ndarray, np.ndarray] | None = None
+    whole: WholeImage | None = None
+
+
+def is_seen_whole(bounds: Box, grid: ModelGrid, patches: int = _PATCHES) -> bool:
+    """Whether an image is small enough for the network to see all of it, in place of so many patches."""
+    return grid.cells(bounds).area <= patches * _WHOLE_CELLS_PER_PATCH
 
 
 def guide_of_slide(detector: Detector, slide: Slide, sample: ColourSample, pixel_size: PixelSize) -> Guide:
     """Look at `slide`, or else at the images that `sample` was pooled from, which have the same pixel size."""
     if sample.images:
         return Guide(_describe_pooled(detector, sample, pixel_size, trusts_files=False))
-    pixels, inferred = _look(detector, slide, sample, pixel_size, _PATCHES)
-    return Guide(guided.describe([pixels], sample.glass), inferred)
+    pixels, whole = _look(detector, slide, sample, pixel_size, _PATCHES)
+    return Guide(guided.describe([pixels], sample.glass), whole)
 
 
 def describe_reference(detector: Detector, reference: Reference, pixel_size: PixelSize) -> Description:
@@ -76,21 +94,24 @@ def _describe_pooled(
 
 def _look(
     detector: Detector, slide: Slide, sample: ColourSample, pixel_size: PixelSize, patches: int
-) -> tuple[GuidePixels, tuple[np.ndarray, np.ndarray] | None]:
+) -> tuple[GuidePixels, WholeImage | None]:
     grid = ModelGrid.over(pixel_size, detector.spec.mpp)
-    is_whole = grid.cells(slide.bounds).area <= patches * _PATCH_CELLS**2
-    model_rgb = grid.to_model(slide.read(slide.bounds)) if is_whole else tissue_mosaic(slide, sample, grid, patches)
-    maps = detector.infer(seen := detector.standardization(sample)(model_rgb))
-    is_nucleus = maps[detector.spec.channels.index("nucleus")] > 0
-    pixels = GuidePixels.of(model_rgb, is_nucleus, survey_cells(model_rgb, sample, pixel_size).kinds, sample.glass)
-    return pixels, (seen, maps) if is_whole else None
+    if is_whole := is_seen_whole(slide.bounds, grid, patches):
+        model_rgb = grid.to_model(slide.read(slide.bounds))
+    else:
+        model_rgb = tissue_mosaic(slide, sample, grid, patches, _PATCH_CELLS)
+    standardize, survey = detector.standardization(sample), survey_cells(model_rgb, sample, pixel_size)
+    maps = detector.infer(network_input := standardize(model_rgb))
+    pixels = GuidePixels.of(model_rgb, maps[detector.spec.channels.index("nucleus")] > 0, survey.kinds, sample.glass)
+    return pixels, WholeImage(network_input, maps, model_rgb, survey, standardize) if is_whole else None
 
 
-def tissue_mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int) -> np.ndarray:
-    """Patches of tissue side by side on the network's grid, with glass where there are too few."""
-    side, width, height = _PATCH_CELLS * CELL, _PATCH_CELLS * grid.x, _PATCH_CELLS * grid.y
+def tissue_mosaic(slide: Slide, sample: ColourSample, grid: ModelGrid, patches: int, cells: int) -> np.ndarray:
+    """Patches of tissue, each `cells` wide, side by side on the network's grid. Glass fills up the last row."""
+    side, width, height = cells * CELL, cells * grid.x, cells * grid.y
     boxes = list(islice(sample.boxes or tissue_boxes(slide, max(width, height)), patches))
-    mosaic = np.full((-(-max(len(boxes), 1) // _PER_ROW) * side, _PER_ROW * side, 3), sample.glass, np.uint8)
+    mosaic = np.empty((-(-max(len(boxes), 1) // _PER_ROW) * side, _PER_ROW * side, 3), np.uint8)
+    mosaic[:] = np.full(mosaic.shape[1:], sample.glass, np.uint8)
     for number, box in enumerate(boxes):
         left, top = (box.left + box.right - width) // 2, (box.top + box.bottom - height) // 2
         patch = grid.to_model(slide.read(Box(left, top, left + width, top + height).clip(slide.bounds)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from stainseg_monai.analysis.cover import Cover, check_countable
 from stainseg_monai.analysis.detector import Patch
+from stainseg_monai.analysis.guidance import is_seen_whole
 from stainseg_monai.analysis.measuring import Foreground, Measurer
 from stainseg_monai.analysis.normalizers import Seen
 from stainseg_monai.analysis.pipeline import Pipeline
@@ -18,8 +19,9 @@ from stainseg_monai.core.parallel import map_in_order
 from stainseg_monai.io.annotations.regions import Region
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.nuclei.contours import smoothed
-from stainseg_monai.nuclei.decoder import Placement
+from stainseg_monai.nuclei.decoder import Placement, logit
 from stainseg_monai.nuclei.instances import Nuclei
+from stainseg_monai.nuclei.measurements import Table
 from stainseg_monai.nuclei.targets import FOREGROUND
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.standardization import unchanged
@@ -46,9 +48,10 @@ class SlideAnalysis:
         self.grid = ModelGrid.over(pixel_size, analyzer.spec.mpp)
         self.tiles = self._plan()
         self.stain = analyzer.normalizer.fit(slide, sample, pixel_size)
-        self._standardize = analyzer.detector.standardization(sample)
+        self.whole = self.stain.inferred
+        self.standardize = self.whole.standardize if self.whole else analyzer.detector.standardization(sample)
         reference = analyzer.normalizer.reference
-        self._measure = Measurer(pixel_size, slide.scanned, analyzer.spec.types, region, reference, sample.glass)
+        self._measurer = Measurer(pixel_size, slide.scanned, analyzer.spec.types, region, reference, sample.glass)
 
     def ready(self) -> None:
         """Refuse a slide that is too coarse, and load the networks."""
@@ -91,29 +94,39 @@ class SlideAnalysis:
     def analyse(self, tile: Tile) -> TileResult:
         """Read one tile and find its nuclei, on any thread. Call `ready` first."""
         raw = self.slide.read(tile.window)
-        model_rgb = self.grid.to_model(raw)
-        survey = survey_cells(model_rgb, self.sample, self.pixel_size)
+        if self.whole and tile.window == self.slide.bounds:
+            model_rgb, survey = self.whole.model_rgb, self.whole.survey
+        else:
+            model_rgb = self.grid.to_model(raw)
+            survey = survey_cells(model_rgb, self.sample, self.pixel_size)
         nuclei, seen, foreground = Nuclei.none(), None, None
         is_wanted = self.is_searched(tile) or self.stain.needs_detection
         if is_wanted and (patch := self._patch_with_tissue(tile, raw, model_rgb, survey)):
             detection = self.analyzer.detector(patch)
             nuclei, seen = detection.nuclei, Seen(patch, detection) if self.stain.needs_detection else None
-            foreground = Foreground(detection.maps[FOREGROUND] > 0, patch.placement.window, self.grid)
+            is_nucleus = detection.maps[FOREGROUND] > logit(self.analyzer.detector.decoder.foreground)
+            foreground = Foreground(is_nucleus, patch.placement.window, self.grid)
         if self.region and len(nuclei):
             nuclei = nuclei.chosen(self.region.contains(*nuclei.centroids))
-        nuclei = smoothed(nuclei, self.pixel_size, self.slide.bounds)
         return TileResult(
             interior=tile.interior,
             window=tile.window,
             pixel_size=self.pixel_size,
             raw=raw,
             model_rgb=model_rgb,
-            nuclei=nuclei,
+            traced=nuclei,
             cover=Cover.of(survey, tile, self.grid, self.pixel_size, self.region),
             recolour=None if self.analyzer.normalizer.is_generator else self.stain.colour_map or unchanged,
+            smooth=partial(smoothed, nuclei, self.pixel_size, self.slide.bounds),
             normalize=partial(self.stain.tile, raw, tile.window, seen),
-            measure=partial(self._measure, nuclei, window=tile.window, foreground=foreground),
+            measure=partial(self._measure, foreground),
         )
+
+    def _measure(self, foreground: Foreground | None, tile: TileResult) -> Table:
+        is_restained = tile.recolour is None and len(tile.traced)
+        model_rgb = self.grid.to_model(tile.normalized) if is_restained else tile.model_rgb
+        recolour = tile.recolour or unchanged
+        return self._measurer.measure(tile.nuclei, model_rgb, recolour, tile.window, self.grid, foreground)
 
     def _patch_with_tissue(self, tile: Tile, raw: np.ndarray, model_rgb: np.ndarray, survey: Survey) -> Patch | None:
         """The part of the window that the network must see, or None if no tissue is in or beside the interior."""
@@ -125,6 +138,8 @@ class SlideAnalysis:
         first = (np.array([columns.min(), rows.min()]) + near[:2] - 1) * self.grid
         last = (np.array([columns.max(), rows.max()]) + near[:2] + 2) * self.grid
         box = with_halo(Box(*first.tolist(), *last.tolist()), self.grid, self.analyzer.spec).clip(tile.window)
+        if tile.window == self.slide.bounds and is_seen_whole(tile.window, self.grid):
+            box = tile.window  # as the guided normalizer sees it, so that one pass serves both
         cells = self.grid.cells(box).within(window_cells)
         down, across = (slice(span.start * CELL, span.stop * CELL) for span in cells)
 
@@ -132,6 +147,5 @@ class SlideAnalysis:
             return survey.rejects(y + down.start, x + across.start)
 
         placement = Placement(self.grid, self.pixel_size, box, survey.tissue[cells], tile.interior, rejects)
-        return Patch(
-            raw[box.within(tile.window)], model_rgb[down, across], placement, self._standardize, self.stain.inferred
-        )
+        inferred = (self.whole.network_input, self.whole.maps) if self.whole else None
+        return Patch(raw[box.within(tile.window)], model_rgb[down, across], placement, self.standardize, inferred)

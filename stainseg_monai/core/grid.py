@@ -9,6 +9,10 @@ from stainseg_monai.core.geometry import CELL, Box, PixelSize
 
 __all__ = ["CELL", "ModelGrid"]
 
+# Up to this many image pixels a cell, bilinear sampling misses next to nothing that a scanner's optics resolve. It is
+# nine times as fast as OpenCV's averaging over areas, and at exactly 2:1 the two are the same.
+_MAX_BILINEAR_SIDE = 38
+
 
 class ModelGrid(NamedTuple):
     """Cells anchored at the image's origin, each `x` by `y` whole image pixels.
@@ -33,16 +37,20 @@ class ModelGrid(NamedTuple):
         """Resample pixels that start on a cell's corner, mirroring the far edges to fill the last cells."""
         height, width = rgb.shape[:2]
         padded = Box(0, 0, width, height).snap(self.x, self.y)
-        if self == (2 * CELL, 2 * CELL) and not (height % 2 or width % 2):
+        halves = self == (2 * CELL, 2 * CELL) or min(self) > _MAX_BILINEAR_SIDE
+        if halves and not (self.x % 2 or self.y % 2):
+            if height % 2 or width % 2:
+                rgb = cv2.copyMakeBorder(rgb, 0, padded.height - height, 0, padded.width - width, cv2.BORDER_REFLECT)
             # Halving before mirroring gives the same pixels, for a quarter of the copying.
-            half = cv2.resize(rgb, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
-            return ModelGrid(CELL, CELL).to_model(half)
+            half = cv2.resize(rgb, (rgb.shape[1] // 2, rgb.shape[0] // 2), interpolation=cv2.INTER_AREA)
+            return ModelGrid(self.x // 2, self.y // 2).to_model(half)
         if padded.shape != (height, width):
             rgb = cv2.copyMakeBorder(rgb, 0, padded.height - height, 0, padded.width - width, cv2.BORDER_REFLECT)
         if self == (CELL, CELL):
             return rgb
         size = padded.width // self.x * CELL, padded.height // self.y * CELL
-        return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if min(self) >= CELL else cv2.INTER_CUBIC)
+        shrinking = cv2.INTER_LINEAR if max(self) <= _MAX_BILINEAR_SIDE else cv2.INTER_AREA
+        return cv2.resize(rgb, size, interpolation=shrinking if min(self) >= CELL else cv2.INTER_CUBIC)
 
     def to_image(self, plane: np.ndarray) -> np.ndarray:
         """Resample a network-sized map to the image's spacing; the mirrored edges are still on it."""

@@ -8,8 +8,9 @@ import numpy as np
 NODES = 33
 _LEVELS = 128
 _FIXED_POINT = 16
-_STRIP_PIXELS, _WORTH_A_TABLE = 2**16, 2_000_000
-_MAX_REMAP_SIDE = 32766
+_STRIP_PIXELS, _WORTH_A_TABLE = 2**18, 2_000_000
+_MIN_ROW, _USUAL_ROW, _MAX_ROW = 16, 256, 32766
+_SAME_COLOUR = 0.01
 
 
 @cache
@@ -42,7 +43,7 @@ class ColourTable:
     # Built on first use, but not by `cached_property`, whose one lock would queue all threads.
     _planes: np.ndarray | None = None
     _table: np.ndarray | None = None
-    _pixels_mapped = 0
+    _pixels_mapped, _unchanged_from = 0, 256
 
     def __init__(self, outputs: np.ndarray) -> None:
         self.outputs = outputs
@@ -56,31 +57,46 @@ class ColourTable:
         return self(rgb)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        """Map H×W×3 uint8 pixels."""
+        """Map uint8 pixels of any shape, with red, green and blue along the last axis."""
+        if rgb.ndim != 3 or rgb.shape[1] < _MIN_ROW or rgb.shape[1] > _MAX_ROW:
+            return self._map_in_rows(rgb)
         self._pixels_mapped += rgb.size // 3
-        if self._table is None and self._pixels_mapped > _WORTH_A_TABLE:
-            self._table = self._all_colours()
+        if self._pixels_mapped > _WORTH_A_TABLE:
+            self.prepare()
         mapped = np.empty(rgb.shape, np.uint8)
-        rows = max(1, _STRIP_PIXELS // max(1, rgb.shape[1]))  # strips stay in the processor's cache
-        for top in range(0, len(rgb) if rgb.size else 0, rows):
-            strip = np.ascontiguousarray(rgb[top : top + rows])
-            is_remappable = max(strip.shape) <= _MAX_REMAP_SIDE
-            found = self._interpolated(strip) if self._table is None and is_remappable else self._looked_up(strip)
+        rows = _STRIP_PIXELS // rgb.shape[1]  # strips stay in the processor's cache
+        for top in range(0, len(rgb), rows):
+            strip = rgb[top : top + rows]
+            if self._table is not None and all(part.min() >= self._unchanged_from for part in (strip[0], strip)):
+                mapped[top : top + rows] = strip
+                continue
+            found = self._interpolated(strip) if self._table is None else _looked_up(self._table, strip)
             cv2.add(cv2.cvtColor(found, cv2.COLOR_RGBA2RGB), strip & 1, dst=mapped[top : top + rows])
         return mapped
+
+    def prepare(self) -> None:
+        """Build the table of all colours now. It takes about as long as to interpolate two megapixels."""
+        if self._table is None:
+            self._unchanged_from, self._table = self._darkest_unchanged(), self._all_colours()
 
     def even_levels(self) -> np.ndarray:
         """The 128×128×128×3 uint8 new colours, indexed by the top seven bits of blue, green and red."""
         packed = self._all_colours().reshape(_LEVELS, 256, 256)[:, :_LEVELS, :_LEVELS]
         return np.ascontiguousarray(packed[..., None].view(np.uint8)[..., :3])
 
-    def _looked_up(self, rgb: np.ndarray) -> np.ndarray:
-        if self._table is None:
-            self._table = self._all_colours()
-        packed = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA).view(np.uint32)
-        packed >>= 1
-        packed &= 0x7F7F7F
-        return self._table.take(packed, mode="wrap").view(np.uint8)
+    def _map_in_rows(self, rgb: np.ndarray) -> np.ndarray:
+        """Lay the pixels out in rows of a length that OpenCV takes, and is fast on."""
+        rows = np.zeros((-(-rgb.size // (3 * _USUAL_ROW)), _USUAL_ROW, 3), np.uint8)
+        rows.reshape(-1)[: rgb.size] = rgb.reshape(-1)
+        return self(rows).reshape(-1)[: rgb.size].reshape(rgb.shape)
+
+    def _darkest_unchanged(self) -> int:
+        """Pixels with no channel below this level map to themselves, as glass does with most normalizers."""
+        nodes = lattice(self.nodes).T
+        red, green, blue = np.abs(self.outputs.T - nodes) > _SAME_COLOUR
+        darkest_channel = np.minimum(np.minimum(nodes[0], nodes[1]), nodes[2])[red | green | blue]
+        # A node bears on colours up to the next node, and an odd level is mapped as the even one below it.
+        return int(darkest_channel.max() + 255 / (self.nodes - 1)) + 3 if len(darkest_channel) else 0
 
     def _interpolated(self, rgb: np.ndarray) -> np.ndarray:
         red, green, blue = cv2.split(rgb)
@@ -110,6 +126,13 @@ class ColourTable:
             )
             self._planes = planes.reshape(_LEVELS, self.nodes, self.nodes, 4)
         return self._planes
+
+
+def _looked_up(table: np.ndarray, rgb: np.ndarray) -> np.ndarray:
+    packed = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA).view(np.uint32)
+    packed >>= 1
+    packed &= 0x7F7F7F
+    return table.take(packed, mode="wrap").view(np.uint8)
 
 
 @cache

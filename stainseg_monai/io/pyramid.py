@@ -1,11 +1,15 @@
 """Write a tiled pyramid as OME-TIFF."""
 
+import io
 import math
 import struct
 import uuid
+from functools import lru_cache
 from itertools import pairwise, repeat
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import tifffile
 from isal import isal_zlib
 
@@ -27,7 +31,7 @@ def tiff_encoder(bounds: Box, colour: bool, lossy: bool = False) -> PyramidEncod
 class PyramidWriter(TilePyramid):
     """Writes a tiled OME-TIFF with levels a quarter as wide as the last.
 
-    The headers are written first, and the tiles straight after them, so that finishing copies no pixels.
+    Tiles go straight into the file, behind room for the headers, so that finishing copies no pixels.
 
     Args:
         path: The file to write. Its suffix does not change the format.
@@ -40,60 +44,69 @@ class PyramidWriter(TilePyramid):
     def __init__(
         self, path: Path, bounds: Box, pixel_size: PixelSize | None, colour: bool, lossy: bool = False
     ) -> None:
-        super().__init__(tiff_encoder(bounds, colour, lossy), path.open("w+b"))
+        self._headers = _headers(bounds, pixel_size, colour, lossy)
         self._pixel_size, self._checksum = pixel_size, 0
-        try:
-            self._write_headers(lossy)
-        except BaseException:
-            self.close()
-            raise
-
-    def _write_headers(self, lossy: bool) -> None:
-        encoder, size = self.encoder, self._pixel_size
-        metadata = {
-            "axes": "YXS" if encoder.colour else "YX",
-            **({"PhysicalSizeX": size.x, "PhysicalSizeY": size.y} if size else {}),
-            "UUID": _BLANK_UUID,
-        }
-        tiles = [places.size // 2 for places in self._places]
-        plain_bytes = sum(tiles) * encoder.tile**2 * math.prod(encoder.samples) * encoder.dtype.itemsize
-        with tifffile.TiffWriter(self._file, bigtiff=plain_bytes > _BIGTIFF_FROM_BYTES, ome=True) as tiff:
-            for level, bounds in enumerate(encoder.levels):
-                tiff.write(
-                    repeat(b"", tiles[level]),
-                    shape=(*bounds.shape, *encoder.samples),
-                    dtype=encoder.dtype,
-                    tile=(encoder.tile, encoder.tile),
-                    photometric="rgb" if encoder.colour else "minisblack",
-                    compression="jpeg" if lossy else "zlib",
-                    predictor=encoder.colour and not lossy,
-                    resolution=size and tuple(1e4 / (side * FACTOR**level) for side in size),
-                    resolutionunit="CENTIMETER" if size else None,
-                    subifds=len(tiles) - 1 if level == 0 else None,
-                    subfiletype=1 if level else 0,
-                    iccprofile=srgb_profile() if encoder.colour and not level else None,
-                    metadata=None if level else metadata,
-                )
-        self._file.seek(0, 2)
+        super().__init__(tiff_encoder(bounds, colour, lossy), path.open("wb"))
+        self._file.seek(len(self._headers.content))
 
     def _store(self, level: int, tile: Box, encoded: bytes) -> None:
         super()._store(level, tile, encoded)
         self._checksum += isal_zlib.crc32(encoded, isal_zlib.crc32(f"{level}{tile}".encode()))
 
     def _complete_files(self) -> None:
+        # tifffile's own UUID would give away this machine's network address, and make equal results differ.
+        identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{self._checksum}{self._pixel_size}")
+        content = bytearray(self._headers.content.replace(_BLANK_UUID.encode(), str(identity).encode()))
+        for arrays, places in zip(self._headers.tile_arrays, self._places, strict=True):
+            for (start, dtype), values in zip(arrays, places.reshape(-1, 2).T, strict=True):
+                np.frombuffer(content, dtype, len(values), start)[:] = values
         self._file.seek(0)
-        with tifffile.TiffFile(self._file) as tiff:
-            first = tiff.pages.first
-            for page, places in zip((first, *(first.pages or ())), self._places, strict=True):
-                offsets, lengths = places.reshape(-1, 2).T.tolist()
-                page.tags["TileOffsets"].overwrite(offsets)
-                page.tags["TileByteCounts"].overwrite(lengths)
-            # tifffile's own UUID would give away this machine's network address, and make equal results differ.
-            identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{self._checksum}{self._pixel_size}")
-            first.tags["ImageDescription"].overwrite(first.description.replace(_BLANK_UUID, str(identity)).encode())
-            if self.encoder.colour:
-                _chain_levels(tiff)
+        self._file.write(content)
         self._file.flush()
+
+
+class _Headers(NamedTuple):
+    """A file with no tiles yet, and for each level the place and type of its tiles' offsets and of their lengths."""
+
+    content: bytes
+    tile_arrays: list[list[tuple[int, str]]]
+
+
+@lru_cache(4)  # a folder of tiles needs the same ones again and again
+def _headers(bounds: Box, size: PixelSize | None, colour: bool, lossy: bool) -> _Headers:
+    encoder, file = tiff_encoder(bounds, colour, lossy), io.BytesIO()
+    metadata = {
+        "axes": "YXS" if colour else "YX",
+        **({"PhysicalSizeX": size.x, "PhysicalSizeY": size.y} if size else {}),
+        "UUID": _BLANK_UUID,
+    }
+    padded = [level.snap(encoder.tile, encoder.tile).area for level in encoder.levels]
+    plain_bytes = sum(padded) * math.prod(encoder.samples) * encoder.dtype.itemsize
+    with tifffile.TiffWriter(file, bigtiff=plain_bytes > _BIGTIFF_FROM_BYTES, ome=True) as writer:
+        for number, level in enumerate(encoder.levels):
+            writer.write(
+                repeat(b"", padded[number] // encoder.tile**2),
+                shape=(*level.shape, *encoder.samples),
+                dtype=encoder.dtype,
+                tile=(encoder.tile, encoder.tile),
+                photometric="rgb" if colour else "minisblack",
+                compression="jpeg" if lossy else "zlib",
+                predictor=colour and not lossy,
+                resolution=size and tuple(1e4 / (side * FACTOR**number) for side in size),
+                resolutionunit="CENTIMETER" if size else None,
+                subifds=len(padded) - 1 if number == 0 else None,
+                subfiletype=1 if number else 0,
+                iccprofile=srgb_profile() if colour and not number else None,
+                metadata=None if number else metadata,
+            )
+    file.seek(0)
+    with tifffile.TiffFile(file) as tiff:
+        first = tiff.pages.first
+        tags = [(page.tags["TileOffsets"], page.tags["TileByteCounts"]) for page in (first, *(first.pages or ()))]
+        arrays = [[(tag.valueoffset, tiff.byteorder + tag.dataformat[-1]) for tag in pair] for pair in tags]
+        if colour:
+            _chain_levels(tiff)
+    return _Headers(file.getvalue(), arrays)
 
 
 def _chain_levels(tiff: tifffile.TiffFile) -> None:

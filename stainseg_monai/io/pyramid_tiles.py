@@ -1,6 +1,5 @@
 """Cut an image into the compressed tiles of a pyramid. Workers encode, and one writer stores what they made."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
@@ -93,7 +92,6 @@ class TilePyramid(ABC):
 
     def __init__(self, encoder: PyramidEncoder, file: BinaryIO) -> None:
         self.encoder, self._file = encoder, file
-        self._lock = threading.Lock()
         # For each tile, where its bytes start in the file and how many there are.
         self._places = [
             np.zeros((*(-(-side // encoder.tile) for side in level.shape), 2), np.int64) for level in encoder.levels
@@ -102,9 +100,7 @@ class TilePyramid(ABC):
 
     def write(self, box: Box, pixels: np.ndarray) -> None:
         """Encode a box of level 0, and add it."""
-        piece = self.encoder.encode(box, pixels)
-        with self._lock:
-            self.add(piece)
+        self.add(self.encoder.encode(box, pixels))
 
     def add(self, piece: Piece) -> None:
         for level, tile, encoded in piece.tiles:

@@ -46,4 +46,5 @@ def stain_basis(stains: np.ndarray) -> np.ndarray:
 
 def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
     """The values at these shares of the sorted last axis. On a small sample, `np.quantile` is five times as slow."""
-    return np.sort(values)[..., [round(share * (values.shape[-1] - 1)) for share in shares]]
+    sortable = values.astype(np.int32) if values.itemsize < 4 else values  # with AVX2, only these sort fast
+    return np.sort(sortable)[..., [round(share * (values.shape[-1] - 1)) for share in shares]]

@@ -33,5 +33,5 @@ def blurred_cells(green: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarr
 
 
 def _detail_energy(plane: np.ndarray, per_side: int) -> np.ndarray:
-    detail = cv2.Laplacian(plane, cv2.CV_32F)
+    detail = cv2.Laplacian(plane, cv2.CV_16S).astype(np.float32)
     return cell_means(np.square(detail, out=detail), per_side)

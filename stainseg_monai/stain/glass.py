@@ -5,6 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from stainseg_monai.stain.cells import planar
 from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, quantiles
 
 PADDING_LEVEL = 4  # no channel of unscanned black padding is brighter, even after JPEG compression
@@ -24,8 +25,9 @@ class Glass(NamedTuple):
 
 def find_glass(pixels: np.ndarray) -> Glass:
     """The sharp peak at the bright end of an N×3 uint8 sample's histogram. It may be dim, tinted or noisy."""
-    planes = np.ascontiguousarray(pixels.T).astype(np.int16)
-    planes = planes.compress(planes.max(axis=0) > PADDING_LEVEL, axis=1)
+    planes = planar(pixels).T
+    if not (is_scanned := planes.max(axis=0) > PADDING_LEVEL).all():
+        planes = planes.compress(is_scanned, axis=1)
     if not planes.size:
         return Glass(np.full(3, SCANNER_GLASS), False)
     # Pure white may be padding around tinted glass, so a wide peak below it comes first.
@@ -58,8 +60,8 @@ def _bright_peak(planes: np.ndarray, min_share: float) -> np.ndarray | None:
     if not is_peak.any():
         return None
     is_peak &= levels >= levels[is_peak].max() - 3 * _NOISE
-    near = planes.compress(np.abs(green - np.argmax(in_peak * is_peak)) <= _NOISE, axis=1)
-    colour = quantiles(near, 0.5)[:, 0]
+    near = planes.compress(np.abs(green - int(np.argmax(in_peak * is_peak))) <= _NOISE, axis=1)
+    colour = quantiles(near, 0.5)[:, 0].astype(np.int16)
     return colour.astype(np.float64) if _is_glass(colour, planes) else None
 
 
@@ -76,7 +78,7 @@ def _is_glass(colour: np.ndarray, planes: np.ndarray) -> bool:
 
 def _beyond_palest_tissue(planes: np.ndarray) -> np.ndarray:
     """Grey, at the brightness that the palest pixels would have without their stain."""
-    palest = planes.compress(planes[1] >= quantiles(planes[1], 0.995), axis=1).mean(axis=1)
+    palest = planes.compress(planes[1] >= int(quantiles(planes[1], 0.995)[0]), axis=1).mean(axis=1)
     level = max(palest[1] * np.exp(2 * max(_magenta(palest), 0)), palest.max())
     # Only a clearly dim lamp departs from the usual level, so that a crop and its slide agree.
     return np.full(3, np.interp(level, (0, 80, 160, 200), (SCANNER_GLASS, 120, 170, SCANNER_GLASS)))

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from stainseg_monai.core.geometry import CELL
-from stainseg_monai.stain.cells import NEIGHBOURS, cell_means
-from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, planar_density, to_density
+from stainseg_monai.stain.cells import NEIGHBOURS, cell_means, planar
+from stainseg_monai.stain.density import SCANNER_GLASS, from_lab, planar_density, quantiles, to_density
 from stainseg_monai.stain.glass import white_balanced
 from stainseg_monai.stain.ink import may_be_ink
 from stainseg_monai.stain.methods import Description
@@ -25,7 +25,7 @@ GUIDED = "guided"
 STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (112, 82, 152), (224, 157, 196)
 
 _NUCLEAR_BAND, _TISSUE_BAND = (0.42, 0.9), (0.45, 0.87)  # the quantiles of strength that each anchor averages
-_MAX_PIXELS, _MIN_PIXELS = 12_000, 20
+_MAX_PIXELS, _MAX_ANCHOR_PIXELS, _MIN_PIXELS = 12_000, 8000, 20
 _MAX_GAIN = 3.0
 # The tissue's colour depends on what tissue it is, so it also follows the nuclei, which vary less.
 _HUE_FROM_NUCLEI, _BLEND_RANGE = 0.24, (0.41, 1.05)
@@ -46,9 +46,10 @@ class GuidePixels(NamedTuple):
         is_clear, smooth = _clear_of_artefacts(model_rgb, kinds), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
         step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
         inside, between = (
-            smooth.take(np.flatnonzero(zone if is_clear is None else zone & is_clear)[::step], axis=0) for zone in zones
+            smooth.take(step * np.flatnonzero((zone if is_clear is None else zone & is_clear).ravel()[::step]), axis=0)
+            for zone in zones
         )
-        balanced = white_balanced(between, glass)
+        balanced = planar(white_balanced(between, glass))
         return cls(inside, between.compress(is_tissue(balanced) & ~may_be_ink(balanced), axis=0))
 
 
@@ -133,7 +134,7 @@ def _nuclearity(planes: np.ndarray, strength: np.ndarray, anchors: np.ndarray) -
 
 
 def _anchor(pixels: np.ndarray, glass: np.ndarray, band: tuple[float, float]) -> np.ndarray:
-    density = planar_density(pixels, glass)
-    first, last = (int(quantile * len(pixels)) for quantile in band)
-    chosen = np.argpartition(density.sum(axis=0), (first, last))[first : last + 1]
-    return density.take(chosen, axis=1).mean(axis=1, dtype=np.float64)
+    density = planar_density(pixels[:: len(pixels) // _MAX_ANCHOR_PIXELS + 1], glass)
+    strength = density.sum(axis=0)
+    lowest, highest = quantiles(strength, *band)
+    return density.compress((strength >= lowest) & (strength <= highest), axis=1).mean(axis=1, dtype=np.float64)

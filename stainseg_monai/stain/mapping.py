@@ -11,7 +11,8 @@ from stainseg_monai.stain.density import from_density, planar_density, to_densit
 from stainseg_monai.stain.tissue import away_from_glass
 
 Transfer = Callable[[np.ndarray], np.ndarray]  # from N×3 optical densities to N×3
-_FEW_COLOURS_BELOW = 3 * 512**2
+_Planes = np.ndarray | tuple[np.ndarray, ...]  # red, green and blue
+_FEW_COLOURS_BELOW = 3 * 300**2
 
 
 class FittedColourMap(ColourMap):
@@ -27,7 +28,8 @@ class FittedColourMap(ColourMap):
 
     @cached_property
     def outputs(self) -> np.ndarray:  # type: ignore[override]
-        return self._outputs(np.arange(NODES**3))
+        red, green, blue = to_density(_planar_lattice()[0, :NODES], self._glass)
+        return self._outputs(np.flatnonzero(self._weights(red, green[:, None], blue[:, None, None]) > 0))
 
     def once(self, rgb: np.ndarray) -> np.ndarray:
         if rgb.size > _FEW_COLOURS_BELOW:
@@ -36,13 +38,21 @@ class FittedColourMap(ColourMap):
 
     def _outputs(self, nodes: np.ndarray) -> np.ndarray:
         """The table, with the identity at all but these nodes."""
+        if not len(nodes):
+            return _planar_lattice().T.copy()
         before = _planar_lattice().take(nodes, axis=1)
         density = to_density(before, self._glass)
-        weight = self._strength * away_from_glass(density.max(axis=0)) * _likeness_to_stain(density, *self._hue_limits)
         moved = self._transfer(density.T).T.astype(np.float32, order="C")
+        after = before + self._weights(*density) * (from_density(moved, self._glass).clip(0, 255) - before)
         outputs = _planar_lattice().copy()
-        outputs[:, nodes] = before + weight * (from_density(moved, self._glass).clip(0, 255) - before)
+        for plane, values in zip(outputs, after, strict=True):
+            plane[nodes] = values
         return outputs.T
+
+    def _weights(self, red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+        """The share of the change that applies at these densities. It is zero for most of the colour cube."""
+        likeness = _likeness_to_stain((red, green, blue), *self._hue_limits)
+        return self._strength * away_from_glass(np.maximum(np.maximum(red, green), blue)) * likeness
 
 
 @cache
@@ -51,7 +61,7 @@ def _planar_lattice() -> np.ndarray:
     return np.ascontiguousarray(lattice().T, np.float32)
 
 
-def _hues(density: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _hues(density: _Planes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """How blue, how purple and how red each of 3×N densities is, whatever its strength."""
     red, green, blue = density
     per_total = 1 / np.maximum(red + green + blue, 0.1)
@@ -70,7 +80,7 @@ def _hue_limits(stained: np.ndarray, glass: np.ndarray) -> tuple[float, float, f
     )
 
 
-def _likeness_to_stain(density: np.ndarray, blue_from: float, grey_from: float, red_from: float) -> np.ndarray:
+def _likeness_to_stain(density: _Planes, blue_from: float, grey_from: float, red_from: float) -> np.ndarray:
     """From 1 for the hues of H&E to 0 for those of ink, blood, pigment and dust."""
     blue, purple, red = _hues(density)
     likeness = np.minimum((blue_from + 0.04 - blue) / 0.04, 2 * purple / grey_from - 1)

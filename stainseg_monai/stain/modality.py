@@ -3,6 +3,7 @@
 import numpy as np
 
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.stain.cells import planar
 
 _ENOUGH_TO_TELL = 1000
 _REMEDY = "give a brightfield colour image of H&E"
@@ -12,6 +13,7 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
     """`pixels` is an N×3 sample. Glass, with or without ink, passes, and so does tissue beside black padding."""
     if len(pixels) < _ENOUGH_TO_TELL:
         return
+    pixels = planar(pixels)
     red, green, blue = pixels.T
     brightest = np.maximum(np.maximum(red, green), blue)
     if _is_grey(pixels) and ((brightest > 40) & (brightest < 200)).mean() > 0.1 and len(np.unique(brightest)) > 48:
@@ -31,7 +33,7 @@ def check_brightfield(name: str, pixels: np.ndarray) -> None:
 
 def _is_grey(pixels: np.ndarray) -> bool:
     """Whether the channels vary together around one mean, as three copies or focal planes of a grey image do."""
-    sums = [int(channel.sum(dtype=np.uint64)) for channel in pixels.T]
+    sums = pixels.sum(axis=0, dtype=np.int32).tolist()
     if max(sums) - min(sums) > len(pixels) or np.ptp(pixels, axis=0).min() == 0:
         return False
     return bool(np.corrcoef(pixels.T).min() > 0.6 and np.percentile(np.ptp(pixels, axis=1), 99.5) < 100)

@@ -1,8 +1,10 @@
 """A slide's colours, sampled once from all over its tissue."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,14 +12,16 @@ import cv2
 import numpy as np
 
 from stainseg_monai.core.geometry import Box
+from stainseg_monai.core.parallel import map_in_order
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
+from stainseg_monai.stain.cells import every_nth, planar
 from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, planar_density, quantiles, to_density
 from stainseg_monai.stain.glass import Glass, find_glass, white_balanced
 from stainseg_monai.stain.ink import beside_strokes, has_ink_hue, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
-from stainseg_monai.stain.patches import PatchFinder
+from stainseg_monai.stain.patches import PatchFinder, is_overview_cheap
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
 
 Item = TypeVar("Item")
@@ -26,7 +30,8 @@ _MAX_IMAGES = 64
 _SAMPLE_PIXELS, _SMALL_SAMPLE_PIXELS = 24_000, 2000
 _MIN_STAINED_PIXELS, _MIN_STAINED_SHARE = 30, 0.004
 _READ_WHOLE_BELOW = 4_200_000
-_PATCH, _TISSUE_PATCHES, _INK_STEP = 256, 160, 8
+_TISSUE_PATCHES, _INK_STEP = 96, 8
+_MAX_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -70,16 +75,12 @@ class ColourSample:
     @cached_property
     def typical_density(self) -> float:
         """The tissue's median optical density in green."""
-        return (
-            float(to_density(quantiles(self.stained[:, 1].astype(np.int16), 0.5)[0], self.glass[1]))
-            if len(self.stained)
-            else 0.0
-        )
+        return float(to_density(quantiles(self.stained[:, 1], 0.5)[0], self.glass[1])) if len(self.stained) else 0.0
 
     @cached_property
     def is_reddish(self) -> bool:
         """Whether much of the tissue has the hue of thin red ink, as with saffron or some scanners."""
-        balanced = white_balanced(self.stained[::4], self.glass)
+        balanced = white_balanced(self.stained, self.glass)[::4]
         return bool(np.count_nonzero(has_ink_hue(balanced)) > 0.25 * len(balanced))
 
     @property
@@ -88,25 +89,22 @@ class ColourSample:
         return len(self.stained) < _MIN_STAINED_PIXELS or self.is_other_stain
 
     @classmethod
-    def of(cls, slide: Slide) -> "ColourSample":
-        pixels, _, glass, boxes = _draw(slide)
+    def of(cls, slide: Slide, workers: int = 1) -> "ColourSample":
+        """The result is the same for any number of `workers`, which read a large slide's patches side by side."""
+        pixels, _, glass, boxes = _draw(slide, min(workers, _MAX_READERS) if slide.is_tiled else 1)
         return replace(cls.of_pixels(pixels, glass), boxes=boxes)
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray, glass: Glass | None = None) -> "ColourSample":
         """From N×3 uint8 pixels, which also give the glass unless that is known."""
         glass = glass or find_glass(pixels)
-        balanced = white_balanced(pixels, glass.colour)
-        is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
+        balanced = planar(white_balanced(pixels, glass.colour))
+        is_clean = ~may_be_ink(balanced) & (planar(pixels).min(axis=1) > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
         if len(stained) < _MIN_STAINED_SHARE * len(pixels):  # noise, or the fringes of dust
             stained = stained[:0]
-        return cls(
-            stained,
-            glass.colour,
-            glass.is_seen,
-            _is_other_stain(balanced.compress(is_clean, axis=0)[:: len(pixels) // 8000 + 1]),
-        )
+        clean = np.flatnonzero(is_clean)[:: len(pixels) // 8000 + 1]
+        return cls(stained, glass.colour, glass.is_seen, _is_other_stain(balanced.T.take(clean, axis=1).T))
 
     @classmethod
     def of_images(cls, images: Sequence[Path | np.ndarray]) -> "ColourSample":
@@ -140,21 +138,25 @@ class _Draw(NamedTuple):
     boxes: tuple[Box, ...] = ()
 
 
-def _draw(slide: Slide) -> _Draw:
+def _draw(slide: Slide, workers: int = 1) -> _Draw:
     if slide.bounds.area <= _READ_WHOLE_BELOW:
         rgb = slide.read(slide.bounds)
         count = min(max(slide.bounds.area // 32, _SMALL_SAMPLE_PIXELS), _SAMPLE_PIXELS)
         check_brightfield(slide.name, glance := _thinned(rgb, count))
         glass = find_glass(glance)
-        return _Draw(_clear_of_ink(rgb, glass.colour, count), glance, glass)
-    finder, patches = PatchFinder(slide), {}
-    for box in finder.candidates(_PATCH):
-        pixels = _clear_of_ink(slide.read(box), finder.glass.colour, 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
-        balanced = white_balanced(pixels, finder.glass.colour)
-        if (is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced)).sum() > 0.02 * len(pixels):
-            patches[box] = pixels
-        if len(patches) == _TISSUE_PATCHES:
-            break
+        clear = _clear_of_ink(rgb, glass.colour)
+        return _Draw(glance if clear is rgb else _thinned(clear, count), glance, glass)
+    finder = PatchFinder(slide, is_overview_cheap(slide), workers)
+    glass_colour = finder.glass.colour
+
+    def draw_patch(box: Box) -> tuple[Box, np.ndarray] | None:
+        pixels = _thinned(_clear_of_ink(slide.read(box), glass_colour), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        balanced = planar(white_balanced(pixels, glass_colour))
+        stained = np.count_nonzero(is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced))
+        return (box, pixels) if stained > 0.02 * len(pixels) else None
+
+    with closing(map_in_order(draw_patch, finder.small_candidates(), workers)) as drawn:
+        patches = dict(islice(filter(None, drawn), _TISSUE_PATCHES))
     pixels = np.concatenate([*patches.values(), finder.glance[:0]])
     check_brightfield(slide.name, np.concatenate([pixels, finder.glance]))
     return _Draw(pixels, finder.glance, finder.glass, tuple(patches))
@@ -186,8 +188,9 @@ def _chosen(total: int, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).integers(total, size=count))
 
 
-def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray, count: int) -> np.ndarray:
-    inked = beside_strokes(white_balanced(rgb[::_INK_STEP, ::_INK_STEP], glass))
-    if inked is not None:
-        rgb = rgb[cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0]
-    return _thinned(rgb, count)
+def _clear_of_ink(rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
+    """The image itself, or if it has strokes of ink, the N×3 pixels away from them."""
+    inked = beside_strokes(white_balanced(every_nth(rgb, _INK_STEP), glass))
+    if inked is None:
+        return rgb
+    return rgb[cv2.resize(inked.view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST) == 0]

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from stainseg_monai.core.geometry import CELL, PixelSize
-from stainseg_monai.stain.cells import NEIGHBOURS, SAMPLES_PER_SIDE, cell_means, halved
+from stainseg_monai.stain.cells import NEIGHBOURS, SAMPLES_PER_SIDE, cell_means, cell_shares, halved, planar
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.focus import blurred_cells
 from stainseg_monai.stain.glass import white_balanced
@@ -47,7 +47,7 @@ class Survey:
 def survey_cells(model_rgb: np.ndarray, sample: ColourSample, pixel_size: PixelSize) -> Survey:
     """Judge H×W×3 pixels on the network's grid against the slide's `sample` and at its own `pixel_size`."""
     half = halved(model_rgb)
-    samples = white_balanced(halved(half), sample.glass)
+    samples = planar(white_balanced(halved(half), sample.glass))
     is_stained = is_tissue(samples)
     share = stained_share(samples, is_stained)
     tissue, ink = has_tissue(share), inked_cells(samples, not sample.is_reddish)
@@ -57,7 +57,7 @@ def survey_cells(model_rgb: np.ndarray, sample: ColourSample, pixel_size: PixelS
         kinds[blurred_cells(cv2.extractChannel(half, 1), tissue, pixel_size.mean)] = BLUR
         if (is_unclear := tissue & (kinds != TISSUE)).any():  # ink both darkens and lies above the plane of focus
             ink |= is_unclear & has_ink_hue(cell_means(samples), not sample.is_reddish)
-        kinds[(kinds == TISSUE) & _overhanging_cells(tissue, cell_means(is_stained))] = GLASS
+        kinds[(kinds == TISSUE) & _overhanging_cells(tissue, cell_shares(is_stained))] = GLASS
     kinds[ink] = INK
     return Survey(kinds, model_rgb, sample.glass, cv2.blur(share, (3, 3)) < _BARE)
 
@@ -71,5 +71,5 @@ def _overhanging_cells(tissue: np.ndarray, coverage: np.ndarray) -> np.ndarray:
 def _folded_cells(samples: np.ndarray, sample: ColourSample) -> np.ndarray:
     """In a fold, even the palest spots are much darker than the slide's typical tissue; between nuclei they are not."""
     limit = SCANNER_GLASS * np.exp(-max(_MIN_FOLD_DENSITY, _FOLD_OVER_TYPICAL * sample.typical_density))
-    is_dark = cell_means(samples[..., 1] < limit) >= 1 - 1 / SAMPLES_PER_SIDE**2
+    is_dark = cell_shares(samples[..., 1] < int(np.ceil(limit))) >= 1 - 1 / SAMPLES_PER_SIDE**2
     return cv2.morphologyEx(is_dark.view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS, borderValue=0) > 0

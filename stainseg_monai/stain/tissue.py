@@ -5,11 +5,11 @@ The tests take pixels whose glass is about neutral; pass those of any other slid
 
 import numpy as np
 
-from stainseg_monai.stain.cells import SAMPLES_PER_SIDE, cell_means, halved
+from stainseg_monai.stain.cells import SAMPLES_PER_SIDE, cell_shares, halved, planar
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.glass import white_balanced
 
-_PALEST_GREEN, _STRONG_GREEN = SCANNER_GLASS - 12, SCANNER_GLASS - 45
+_PALEST_GREEN, _STRONG_GREEN = int(SCANNER_GLASS) - 12, int(SCANNER_GLASS) - 45
 _GLASS_DENSITY, _TISSUE_DENSITY = 0.06, 0.14
 
 
@@ -26,7 +26,7 @@ def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
 
 def is_tissue(rgb: np.ndarray) -> np.ndarray:
     """H&E colours, and the orange and brown of saffron, blood and pigment."""
-    is_warm = rgb[..., 0].astype(np.int16) - np.minimum(rgb[..., 1], rgb[..., 2]) > 30
+    is_warm = rgb[..., 0].astype(np.int16, copy=False) - np.minimum(rgb[..., 1], rgb[..., 2]) > 30
     return is_hematoxylin_or_eosin(rgb) | is_warm
 
 
@@ -41,7 +41,7 @@ def stained_share(samples: np.ndarray, is_stained: np.ndarray) -> np.ndarray:
     Faint samples count a quarter, so that a lone nucleus makes a cell tissue and noise on glass does not.
     """
     is_strong = samples[..., 1] < _STRONG_GREEN
-    return cell_means(is_stained * (1 + 3 * is_strong.view(np.uint8))) / 4
+    return cell_shares(is_stained * (1 + 3 * is_strong.view(np.uint8))) / 4
 
 
 def has_tissue(share: np.ndarray) -> np.ndarray:
@@ -51,5 +51,5 @@ def has_tissue(share: np.ndarray) -> np.ndarray:
 
 def tissue_cells(model_rgb: np.ndarray, glass: np.ndarray) -> np.ndarray:
     """A flag for each cell with tissue, for H×W×3 pixels on the network's grid."""
-    samples = white_balanced(halved(halved(model_rgb)), glass)
+    samples = planar(white_balanced(halved(halved(model_rgb)), glass))
     return has_tissue(stained_share(samples, is_tissue(samples)))

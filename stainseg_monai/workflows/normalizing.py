@@ -7,11 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 from stainseg_monai.analysis.normalizers import FittedNormalizer, Normalizer, open_normalizer
-from stainseg_monai.analysis.tiling import default_workers, map_in_order
+from stainseg_monai.analysis.tiling import default_workers
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.core.options import Options
 from stainseg_monai.core.ownership import Guard
+from stainseg_monai.core.parallel import map_in_order
 from stainseg_monai.io.images_like import MAX_PLAIN_TIFF_PIXELS, needs_pyramid, writable_name, write_picture
 from stainseg_monai.io.listing import each_scene, list_images
 from stainseg_monai.io.manifest import cell_of
@@ -124,7 +125,7 @@ class _Run:
     def _write(self, source: Source, normalizer: Normalizer, workers: int) -> None:
         with source.open() as slide:
             pixel_size, path = self._pixel_size(source, slide), self._path(source)
-            fitted = normalizer.fit(slide, sample := ColourSample.of(slide), pixel_size)
+            fitted = normalizer.fit(slide, sample := ColourSample.of(slide, workers), pixel_size)
             if sample.is_blank and fitted.colour_map is None and not normalizer.is_generator:
                 self.without_stain.append(source.image)
             with self._guard.replacing(path) as scratch:

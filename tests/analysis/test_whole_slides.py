@@ -7,7 +7,7 @@ import tifffile
 
 from stainseg_monai import Analyzer
 from stainseg_monai.analysis.outputs.writing import analyse_file, open_sinks
-from stainseg_monai.analysis.results import RowCompleter
+from stainseg_monai.analysis.rows import RowQueue, TileRows
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.stain.density import from_density
@@ -42,12 +42,13 @@ def test_a_fit_with_one_stain_falls_back_and_says_so(tmp_path):
 def test_ids_past_sixteen_bits_reach_every_file(analyzer, tissue, tmp_path):
     analysis = analyzer.prepare(open_slide(tissue[0]), PixelSize(0.25, 0.25))
     (tile,), first = analysis.results(), 70_000
-    completer = RowCompleter()
-    (rows,) = *completer.add(tile, first), *completer.finish()
+    queue = RowQueue()
+    (ready,) = *queue.add(TileRows.of(tile.table, tile.nuclei, tile.interior, tile.pixel_size)), *queue.finish()
+    rows = ready._replace(first_id=first).complete()
     with open_sinks(analysis, tmp_path / "out", ["labels", "nifti", "table"]) as (_, sinks):
         for sink in sinks:
-            sink.add(tile, first)
-            sink.add_rows(rows)
+            sink.add(sink.encode(tile), first)
+            sink.add_rows(sink.encode_rows(rows))
             sink.finish({})
     last = first + len(tile.nuclei) - 1
     assert tifffile.imread(tmp_path / "out/labels.ome.tif").max() == last
@@ -56,7 +57,7 @@ def test_ids_past_sixteen_bits_reach_every_file(analyzer, tissue, tmp_path):
 
 
 def test_neither_memory_nor_disk_holds_a_whole_slide(tmp_path, monkeypatch):
-    monkeypatch.setattr("stainseg_monai.io.slides.levels._CACHED_PIXELS", 200_000)  # scaled down, as the tiles are
+    monkeypatch.setattr("stainseg_monai.io.slides.levels.CACHED_PIXELS", 200_000)  # scaled down, as the tiles are
     monkeypatch.setattr("stainseg_monai.io.slides.slide.MAX_OVERVIEW_PIXELS", 0)
     analyzer, piece, peaks = Analyzer(tile_size=512, workers=1), synthetic_tissue(256, 256, 0.25)[0], []
     for rows in (17, 68):

@@ -50,7 +50,6 @@ def _derivation(sink: Sink) -> "Derivation":
 
 class AnnotationsSink(Sink):
     file_name = "nuclei.dcm"
-    needs_measures = True
 
     def start(self) -> None:
         derivation = _derivation(self)
@@ -89,11 +88,11 @@ class SegmentationSink(Sink):
     def encode(self, tile: TileResult) -> tuple[int, dict[Box, np.ndarray]]:
         from stainseg_monai.io.dicom.segmentation import packed_parts
 
-        if not len(tile.nuclei):
+        if not len(tile.traced):
             return tile.window.top, {}
         box = tile.window.snap(8, 1)
         mask = np.zeros(box.shape, bool)
-        mask.reshape(-1)[tile.nuclei.pixels(box)] = True
+        mask.reshape(-1)[tile.traced.pixels(box)] = True
         return box.top, packed_parts(box, mask)
 
     def add(self, top_and_parts: tuple[int, dict[Box, np.ndarray]], first_id: int) -> None:

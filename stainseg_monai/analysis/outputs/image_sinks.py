@@ -62,7 +62,7 @@ class LabelsSink(Sink):
         self._nearby: list[tuple[Box, Nuclei, int]] = []
 
     def encode(self, tile: TileResult) -> _TileNuclei:
-        return _TileNuclei(tile.interior, tile.window, tile.nuclei)
+        return _TileNuclei(tile.interior, tile.window, tile.traced)
 
     def add(self, tile: _TileNuclei, first_id: int) -> None:
         self._paint_above(tile.window.top)
@@ -109,7 +109,7 @@ class NiftiSink(Sink):
         self._labels = np.zeros(self.bounds.shape, np.int32)
 
     def encode(self, tile: TileResult) -> Nuclei:
-        return tile.nuclei
+        return tile.traced
 
     def add(self, nuclei: Nuclei, first_id: int) -> None:
         nuclei.paint(self._labels, self.bounds, first_id)

@@ -11,7 +11,7 @@ import numpy as np
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.pixels import exposed_values, to_eight_bits, unused_bits
 
-_CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
+CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
 _PATCH = 256
 _PATCHES_WANTED, _PATCHES_TRIED = 24, 600
 _MIN_CONTRAST = 6  # the standard deviation of the green channel, which bare glass stays under
@@ -32,7 +32,7 @@ class TiledLevel(ABC):
         self.bounds, self.tile_size = bounds, tile_size
         width, height = tile_size
         # Neighbouring windows share their edge tiles, and a whole row of windows shares its strips.
-        cached = _CACHED_ROWS // height if width >= bounds.width else _CACHED_PIXELS // (width * height)
+        cached = _CACHED_ROWS // height if width >= bounds.width else CACHED_PIXELS // (width * height)
         self._cached_tile = lru_cache(cached + 1)(self._read_tile)
 
     def read(self, box: Box) -> np.ndarray:

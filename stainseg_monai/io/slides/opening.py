@@ -28,6 +28,7 @@ from stainseg_monai.io.slides.vendor import VendorSlide
 
 IMAGE_SUFFIXES = SLIDE_SUFFIXES | {".png", ".jpg", ".jpeg", ".jp2", ".bmp", ".webp"}
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
 _CZI_SIGNATURE = b"ZISRAWFILE"
 # What the format libraries raise on a header that makes no sense.
 _HEADER_ERRORS = (OSError, ValueError, LookupError, TypeError, ArithmeticError, RuntimeError, SyntaxError, struct.error)
@@ -75,7 +76,7 @@ def read_image(path: str | Path) -> np.ndarray:
 def looks_like_image(path: Path) -> bool:
     """Whether a file starts as an image does, whatever its name."""
     try:
-        return _signature(path).startswith((*_TIFF_SIGNATURES, _CZI_SIGNATURE, b"\x89PNG", b"\xff\xd8\xff"))
+        return _signature(path).startswith((*_TIFF_SIGNATURES, _CZI_SIGNATURE, *_PICTURE_SIGNATURES))
     except OSError:
         return False
 
@@ -141,7 +142,9 @@ def _scenes_by_content(path: Path, cleanup: ExitStack) -> list[Callable[[], Slid
         from stainseg_monai.io.slides.dicom import DicomSlide
 
         return [lambda: DicomSlide(Series.of_file(path, dicom_files_in(path.parent)), name)]
-    signature, vendor = _signature(path), openslide.OpenSlide.detect_format(path)
+    signature = _signature(path)
+    is_picture = signature.startswith(_PICTURE_SIGNATURES) and path.suffix.lower() != ".mrxs"  # which starts as a JPEG
+    vendor = None if is_picture else openslide.OpenSlide.detect_format(path)
     check_holds_scan(path, vendor)
     if signature.startswith(_CZI_SIGNATURE):
         if not find_spec("pylibCZIrw"):

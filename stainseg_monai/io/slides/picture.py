@@ -79,7 +79,13 @@ class PictureSlide(Slide):
             if self._rgb is None:
                 try:
                     self._rgb = self._turn.turn(self._decode())
-                except (OSError, SyntaxError, imagecodecs.PngError) as error:
+                except (
+                    OSError,
+                    SyntaxError,
+                    imagecodecs.PngError,
+                    imagecodecs.SpngError,
+                    imagecodecs.Jpeg8Error,
+                ) as error:
                     raise damaged(self.name, error) from error
         return self._rgb[box.within(self.bounds)]
 
@@ -88,6 +94,12 @@ class PictureSlide(Slide):
         with open_picture(self._path, io.BytesIO(encoded), self._page) as stored:
             picture: Image.Image = stored
             check_picture(self.name, stored, encoded)
+            # For the commonest kinds, imagecodecs gives the same pixels as Pillow in two thirds of the time.
+            if stored.format == "JPEG" and stored.mode == "RGB":
+                return imagecodecs.jpeg8_decode(encoded, outcolorspace="RGB")
+            if stored.format == "PNG" and stored.tile[0].args in ("RGB", "RGBA") and "transparency" not in stored.info:
+                samples = imagecodecs.spng_decode(encoded)
+                return samples if stored.mode == "RGB" else onto_white(samples)
             if stored.format == "TIFF":
                 with _our_size_limit():  # Pillow checks a TIFF's size again as it loads it
                     stored.load()

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from stainseg_monai.core.errors import StainsegError
 
 _WHITE_PADDING = 0xFF00
+_OPAQUE = 0xFF000000  # the least that an opaque RGBA pixel is, read as one little-endian number
 _PRIMARIES = ("red", "green", "blue")
 _FLUOROPHORE = re.compile(
     r"(?<![a-z])(dapi|hoechst|fitc|tritc|e?[gry]fp|cy ?\d|alexa|af ?\d{3}|opal|atto|texas ?red|rhodamin|mcherry|draq)",
@@ -75,8 +77,9 @@ def to_eight_bits(samples: np.ndarray, unused: int) -> np.ndarray:
 
 def onto_white(rgba: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     """Transparent areas were never scanned: show them as glass."""
-    rgb, alpha = rgba[..., :3], rgba[..., 3:4]
-    if alpha.min() == 255:
-        return np.ascontiguousarray(rgb)
-    covered = rgb.astype(np.uint16) if premultiplied else (rgb.astype(np.uint16) * alpha + 127) // 255
-    return np.minimum(covered + (255 - alpha), 255).astype(np.uint8)
+    rgba = np.ascontiguousarray(rgba[..., :4])
+    rgb = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+    if rgba.view("<u4").min() >= _OPAQUE:
+        return rgb
+    alpha = cv2.cvtColor(cv2.extractChannel(rgba, 3), cv2.COLOR_GRAY2RGB)
+    return cv2.add(rgb if premultiplied else cv2.multiply(rgb, alpha, scale=1 / 255), ~alpha)
