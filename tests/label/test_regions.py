@@ -133,3 +133,11 @@ def test_an_image_with_an_orientation_lies_as_qupath_shows_it(lab, tissue, tag):
     study = lab.studies.open("turned")
     assert study.bounds.shape == tissue[0].shape[:2]
     assert np.array_equal(study.slide.read(Box(30, 10, 200, 90)), tissue[0][10:90, 30:200])
+
+
+def test_images_that_come_and_go_are_noticed_at_once(lab):
+    studies = lab.studies
+    assert studies.names() == studies.own_slides() == ["case 1.é", "tile"]
+    renamed = (studies.folder / "tile.png").rename(studies.folder / "other.png")
+    assert studies.names() == studies.own_slides() == ["case 1.é", "other"]
+    assert studies.path("other") == renamed

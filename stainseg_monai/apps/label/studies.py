@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -83,12 +84,17 @@ class Studies:
         uploads.mkdir(parents=True, exist_ok=True)
 
     def names(self) -> list[str]:
-        folders = self.folder, self._uploads
-        return sorted({file_stem(file) for folder in folders for file in files_in(folder, IMAGE_SUFFIXES)})
+        return sorted(_files_by_name(self.folder).keys() | _files_by_name(self._uploads).keys())
 
     def own_slides(self) -> list[str]:
         """Without uploads, and with one name for the files of a DICOM series."""
-        return sorted({file_stem(entry.image) for entry in list_images(files_in(self.folder, IMAGE_SUFFIXES))})
+        names, dicom = set(), []
+        for name, files in _files_by_name(self.folder).items():
+            if files[0].suffix.lower() == ".dcm":
+                dicom += files
+            else:
+                names.add(name)
+        return sorted(names | {file_stem(series.image) for series in list_images(dicom)})
 
     def path(self, name: str) -> Path:
         if not (files := _named(self.folder, name) or _named(self._uploads, name)):
@@ -156,4 +162,17 @@ class Studies:
 
 
 def _named(folder: Path, name: str) -> list[Path]:
-    return [file for file in files_in(folder, IMAGE_SUFFIXES) if file_stem(file) == name]
+    return _files_by_name(folder).get(name, [])
+
+
+def _files_by_name(folder: Path) -> dict[str, list[Path]]:
+    """A folder of many tiles is slow to sort through, so that is done again only when its entries have changed."""
+    return _sorted_through(folder, tuple(os.listdir(folder)))  # noqa: PTH208  making paths is the slow part
+
+
+@lru_cache(4)
+def _sorted_through(folder: Path, entries: tuple[str, ...]) -> dict[str, list[Path]]:
+    by_name: dict[str, list[Path]] = {}
+    for file in files_in(folder, IMAGE_SUFFIXES):
+        by_name.setdefault(file_stem(file), []).append(file)
+    return by_name
