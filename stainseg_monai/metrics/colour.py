@@ -6,6 +6,7 @@ import numpy as np
 from stainseg_monai.core.errors import StainsegError
 
 _WINDOW = 7
+_STRIP_PIXELS = 2**15  # SSIM's many float64 arrays then stay in the processor's cache, whatever the image's size
 
 
 def colour_scores(image: np.ndarray, target: np.ndarray) -> dict[str, float]:
@@ -14,14 +15,20 @@ def colour_scores(image: np.ndarray, target: np.ndarray) -> dict[str, float]:
         raise StainsegError(f"the image has shape {image.shape} but its target has {target.shape}; give aligned pairs")
     if min(image.shape[:2]) < _WINDOW:
         raise StainsegError(f"SSIM needs at least {_WINDOW}×{_WINDOW} pixels; give a larger image")
-    first, second = image.astype(np.float64), target.astype(np.float64)
-    rmse = float(np.sqrt(np.mean((first - second) ** 2)))
+    rmse = float(cv2.norm(image, target, cv2.NORM_L2) / np.sqrt(image.size))
     psnr = float(20 * np.log10(255 / rmse)) if rmse else float("inf")
-    return {"rmse": rmse, "psnr": psnr, "ssim": _ssim(first, second)}
+    return {"rmse": rmse, "psnr": psnr, "ssim": _ssim(image, target)}
 
 
-def _ssim(first: np.ndarray, second: np.ndarray) -> float:
+def _ssim(image: np.ndarray, target: np.ndarray) -> float:
     """Wang et al. (2004) over every whole 7×7 window of each channel, with sample variances."""
+    rows, overlap = max(_STRIP_PIXELS // image.shape[1], 32), _WINDOW - 1
+    strips = [slice(top, top + rows + overlap) for top in range(0, len(image) - overlap, rows)]
+    means = [_mean_ssim(image[strip].astype(np.float64), target[strip].astype(np.float64)) for strip in strips]
+    return float(np.average(means, weights=[len(image[strip]) - overlap for strip in strips]))
+
+
+def _mean_ssim(first: np.ndarray, second: np.ndarray) -> float:
     margin = _WINDOW // 2
 
     def local_mean(values: np.ndarray) -> np.ndarray:

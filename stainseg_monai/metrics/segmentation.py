@@ -15,8 +15,13 @@ def _ratio(numerator: float, denominator: float) -> float:
 
 def _instances(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's instance, renumbered from 0 with -1 for background, and each instance's area."""
-    index = np.full(ids.shape, -1)
-    _, index[ids > 0], areas = np.unique(ids[ids > 0], return_inverse=True, return_counts=True)
+    index, on_instances = np.full(ids.shape, -1), ids > 0
+    values = ids[on_instances]
+    if values.dtype.kind in "iu" and values.max(initial=0) <= ids.size:  # counting is far quicker than sorting
+        counts = np.bincount(values.astype(np.intp))
+        index[on_instances], areas = (np.cumsum(counts > 0) - 1)[values], counts[counts > 0]
+    else:
+        _, index[on_instances], areas = np.unique(values, return_inverse=True, return_counts=True)
     return index, areas
 
 
@@ -44,14 +49,16 @@ def segmentation_scores(prediction: np.ndarray, truth: np.ndarray) -> dict[str, 
     """
     if prediction.shape != truth.shape:
         raise StainsegError(f"the prediction has shape {prediction.shape} but the truth has {truth.shape}")
-    annotated = truth >= 0
-    predicted, predicted_areas = _instances(without_unjudged(prediction, truth)[annotated])
-    true, true_areas = _instances(truth[annotated])
+    annotated, prediction = truth >= 0, without_unjudged(prediction, truth)
+    on_nuclei = np.flatnonzero(annotated & ((prediction > 0) | (truth > 0)))
+    predicted, predicted_areas = _instances(prediction.take(on_nuclei))
+    true, true_areas = _instances(truth.take(on_nuclei))
 
     both = (predicted >= 0) & (true >= 0)
     shared, total = both.sum(), predicted_areas.sum() + true_areas.sum()
     nuclei_iou = _ratio(shared, total - shared)
-    background_iou = _ratio(len(true) - (total - shared), len(true) - shared)
+    pixels = np.count_nonzero(annotated)
+    background_iou = _ratio(pixels - (total - shared), pixels - shared)
 
     pairs, overlap = np.unique(true[both] * len(predicted_areas) + predicted[both], return_counts=True)
     pair_true, pair_predicted = np.divmod(pairs, max(len(predicted_areas), 1))

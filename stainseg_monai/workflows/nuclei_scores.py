@@ -11,7 +11,7 @@ import numpy as np
 
 from stainseg_monai.io.annotations.classes import matching_type
 from stainseg_monai.io.annotations.fields import FieldLabels
-from stainseg_monai.io.annotations.instances import majority, renumbered
+from stainseg_monai.io.annotations.instances import majority
 from stainseg_monai.metrics.classification import patient_resamples
 from stainseg_monai.metrics.detection import (
     Confusion,
@@ -58,7 +58,8 @@ def score_field(name: str, patient: str, truth: FieldLabels, found: FieldLabels,
         return FieldScore(name, patient, {}, confusion, False, nothing, nothing, found.centres[on_found][wrong])
     if truth.instances is not None and found.instances is not None:
         outlines = segmentation_scores(found.instances, truth.instances)
-        judged = renumbered(without_unjudged(found.instances, truth.instances))[1] - 1
+        remaining = without_unjudged(found.instances, truth.instances)
+        judged = np.flatnonzero(np.bincount(remaining[remaining > 0])) - 1
     else:
         judged = np.flatnonzero(truth.annotated[tuple(found.centres.astype(int).T[::-1])])
     centres, types = found.centres[judged], found.classes[judged]
