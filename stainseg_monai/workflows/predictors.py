@@ -25,7 +25,7 @@ _RUN_OUTLINES, _RUN_TABLE = "nuclei.geojson", "nuclei.csv"
 
 
 class Predictor(ABC):
-    """`types` are those that it can give, if it says, and `files` are those that it has read."""
+    """A source of nuclei to score. `types` are those that it can give, if known, and `files` those it has read."""
 
     def __init__(self, name: str, types: Sequence[str] = ()) -> None:
         self.name, self.types = name, types

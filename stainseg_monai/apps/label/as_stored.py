@@ -7,7 +7,7 @@ from stainseg_monai.io.slides.slide import Slide
 
 
 def as_stored(slide: Slide) -> Slide:
-    """All clients then share QuPath's coordinates, so a label never lands on other tissue than it was drawn on."""
+    """Undo any orientation. All clients then share QuPath's coordinates, so a label lands where it was drawn."""
     return _TurnedBack(slide) if any(slide.orientation) else slide
 
 

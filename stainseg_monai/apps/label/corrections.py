@@ -75,7 +75,7 @@ class Corrections:
         folder.mkdir(parents=True, exist_ok=True)
 
     def all(self) -> list[Correction]:
-        """Oldest first."""
+        """Every submission that has not been withdrawn, the oldest first."""
         folders = sorted(folder for folder in self._folder.iterdir() if folder.name.isdecimal())
         return [_read(folder, folder.stat().st_mtime_ns) for folder in folders]
 

@@ -18,7 +18,7 @@ _MEASURES = {"aji": "AJI", "detection": "detection F1", "types": "the share of n
 
 
 def judge_round(served: NucleiScores, candidate: NucleiScores) -> dict[str, Any]:
-    """From both models' scores on the held-back labels: `accepted`, the `verdict`, and each measure's two values."""
+    """Compare scores on the held-back labels. Return `accepted`, the `verdict`, and each measure's two values."""
     before, after = _measures(served.fields, served.types), _measures(candidate.fields, served.types)
     names = [name for name in _MEASURES if name in before and name in after]
     accepted = _merit(after, names) >= _merit(before, names)

@@ -19,7 +19,7 @@ _SERVED = re.compile(
 
 
 class Guard:
-    """`loopback` is the address that the server listens on, if only this machine can reach it."""
+    """Checks each request. `loopback` is the address that the server listens on, if only this machine can reach it."""
 
     def __init__(self, app: ASGIApp, loopback: str | None) -> None:
         self._app, self._loopback = app, loopback

@@ -26,7 +26,7 @@ class Part:
 
 
 def divide(regions: Sequence[Region]) -> Iterator[Part]:
-    """Where regions overlap, the later one holds."""
+    """Yield each region's part for training and its part for validation. Where regions overlap, the later holds."""
     for index, region in enumerate(regions):
         labels = tifffile.imread(region.label)
         for later in regions[index + 1 :]:

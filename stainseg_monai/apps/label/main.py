@@ -51,7 +51,7 @@ class StainsegApp(MONAILabelApp):
         return self._answer(request, default_extension=".tif")
 
     def infer_wsi(self, request: dict[str, Any], datastore: object = None) -> dict[str, Any]:
-        """In one piece. MONAI Label's own tiling cuts nuclei at its seams, and fails without a GPU."""
+        """Analyse the region whole. MONAI Label's own tiling cuts nuclei at its seams, and fails without a GPU."""
         return self._answer(request, default_extension=_WSI_EXTENSIONS.get(str(request["output"])))
 
     def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ prepared = lru_cache(OPEN_SLIDES)(Analyzer.prepare)
 
 
 def requested_box(study: Study, location: tuple[int, int], size: tuple[int, int]) -> Box:
-    """A size of zero reaches to the image's far edge."""
+    """The part of the image that a client asks for. A size of zero reaches to the image's far edge."""
     (x, y), bounds = location, study.bounds
     box = Box(x, y, x + size[0] if size[0] else bounds.right, y + size[1] if size[1] else bounds.bottom).clip(bounds)
     if not box.area:

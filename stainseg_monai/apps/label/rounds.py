@@ -63,7 +63,7 @@ class Rounds:
         return self._folder_name(len(self.read()["rounds"]) + 1)
 
     def note_progress(self, step: int, steps: int) -> None:
-        """Through a file, since a round trains in a process of its own."""
+        """Write the progress to a file, since a round trains in a process of its own."""
         write_bytes(self._progress, json.dumps({"step": step, "steps": steps}).encode())
 
     def progress(self) -> dict[str, int] | None:
@@ -77,7 +77,7 @@ class Rounds:
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
-        """Held while a round trains. The system releases it if the process dies."""
+        """Lock the model, as for a round of training. The system releases the lock if the process dies."""
         try:
             held = FileLock(self.folder / ".lock", timeout=0).acquire()
         except Timeout:

@@ -85,7 +85,7 @@ async def _blame_the_request(request: Request, error: HTTPException) -> Response
 
 
 def _remove_uploads() -> None:
-    """MONAI Label does so only after a success. Its routes run one at a time, so no other request needs them."""
+    """MONAI Label removes uploads only after a success. Its routes run one at a time, so no request needs them."""
     for file in Path(tempfile.gettempdir()).glob(f"{tempfile.gettempprefix()}*"):
         if file.is_file():
             file.unlink(missing_ok=True)

@@ -69,7 +69,7 @@ class Sampler:
         return chosen
 
     def _draw(self, image: str | None, size: tuple[int, int], count: int, skip: set) -> list[Candidate]:
-        """From each image in turn. One that cannot be used is passed over, unless no other gives a region."""
+        """Draw regions from each image in turn. An image's fault is raised only if no other gives a region."""
         names = [image] if image else self._random.permutation(self._studies.own_slides()).tolist()
         streams = [self._regions(name, size, skip) for name in names]
         drawn: list[Candidate] = []
@@ -101,7 +101,7 @@ class Sampler:
                     yield Candidate(name, box, pixel_size, rgb.copy())
 
     def _most_uncertain(self, candidates: Sequence[Candidate], analyzer: Analyzer) -> Candidate:
-        """Of the least labelled slides: the model learns nothing between picks, so one slide would get them all."""
+        """Choose among the least labelled slides, or one slide would get every pick until the model is trained."""
         labels = Counter(region.slide for region in self._corrections.regions())
         fewest = min(labels[candidate.image] for candidate in candidates)
         return max((c for c in candidates if labels[c.image] == fewest), key=lambda c: _uncertainty(analyzer, c))

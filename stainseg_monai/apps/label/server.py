@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(studies: str, host: str, port: int, **settings: Any) -> None:
-    """Runs until interrupted. `settings` are `Workspace`'s."""
+    """Serve until interrupted. `settings` are the arguments of `Workspace`."""
     workspace = Workspace(studies, **settings)
     try:
         only_server = FileLock(workspace.folder / ".lock", timeout=0).acquire()
@@ -62,7 +62,7 @@ def serve(studies: str, host: str, port: int, **settings: Any) -> None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Before the slow imports, so that a port in use is reported at once."""
+    """Open the port before the slow imports, so that one in use is reported at once."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -70,7 +70,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _configure_monai_label(workspace: Workspace, settings: dict[str, Any]) -> None:
-    """Through the environment, which the process that trains inherits."""
+    """Settings go through the environment, so that the process that trains inherits them."""
     conf = {"workspace": settings, "server_pid": os.getpid()}
     os.environ.update(
         MONAI_LABEL_APP_DIR=str(Path(__file__).parent),

@@ -87,7 +87,7 @@ class Studies:
         return sorted(_files_by_name(self.folder).keys() | _files_by_name(self._uploads).keys())
 
     def own_slides(self) -> list[str]:
-        """Without uploads, and with one name for the files of a DICOM series."""
+        """The names of the images in the studies folder, with one name for all files of a DICOM series."""
         names, dicom = set(), []
         for name, files in _files_by_name(self.folder).items():
             if files[0].suffix.lower() == ".dcm":

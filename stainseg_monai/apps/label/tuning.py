@@ -46,7 +46,7 @@ def train_round(
     learning_rate: float = LEARNING_RATE,
     pretrained: bool = True,
 ) -> dict[str, Any]:
-    """Returns the round's entry in the history."""
+    """Train and judge one round, and return its entry in the history."""
     check_enough(regions)
     with rounds.exclusively():
         served, scratch = rounds.served(), rounds.folder / "in_training"
@@ -60,7 +60,7 @@ def train_round(
             settings["seed"] = len(rounds.read()["rounds"])  # or a rejected round would only repeat itself
             report = partial(rounds.note_progress, steps=steps)
             _train(served, manifest, candidate, report, init=served if pretrained else None, **settings)
-            # By the analysis that clients get, which may run in integers.
+            # Both are scored by the analysis that clients get, which may run in integers.
             scores = (
                 score_model(Analyzer(model, "none"), manifest, "validation") for model in (served, Bundle(candidate))
             )
@@ -80,7 +80,7 @@ def train_round(
 
 
 def _write_manifest(regions: Sequence[Region], types: Sequence[str], folder: Path) -> tuple[Path, dict[str, int]]:
-    """Also returns the number of nuclei in each split. The type maps number the model's `types` from 1."""
+    """Return the manifest, and the number of nuclei in each split. Type maps number the model's `types` from 1."""
     rows, nuclei = [], {"train": 0, "validation": 0}
     for index, part in enumerate(divide(regions)):
         region = part.region

@@ -53,13 +53,13 @@ class Workspace:
         self._load = lru_cache(_LOADED_MODELS)(self._analyzer_of)
 
     def model(self, name: str | None = None) -> Rounds:
-        """By default the first: the user's own, or else `stainseg_fast`."""
+        """The named model's rounds. By default it is the user's first model, or else `stainseg_fast`."""
         if name is not None and name not in self.models:
             raise NotFound(f"{name}: the server has no such model; use {', '.join(self.models)}")
         return self.models[name or next(iter(self.models))]
 
     def analyzer(self, name: str | None = None) -> Analyzer:
-        """For the round that is served now."""
+        """The analyzer of the model's round that is served now."""
         bundle = self.model(name).served()
         return self._load(bundle.root, bundle.weights.name)
 
@@ -68,7 +68,7 @@ class Workspace:
 
 
 def _bundles(folders: Sequence[str]) -> dict[str, Bundle]:
-    """By names that QuPath can put in a URL."""
+    """The user's bundles and the shipped ones, under names that QuPath can put in a URL."""
     shipped = {f"stainseg_{name.replace('-', '_')}": Bundle.shipped(name) for name in SHIPPED}
     own: dict[str, Bundle] = {}
     for folder in (Path(folder).expanduser().resolve() for folder in folders):

@@ -87,7 +87,7 @@ class ResultNuclei:
 
 
 def _colour_range(values: np.ndarray) -> tuple[float, float]:
-    """The same for every view of a slide, so that a colour keeps its meaning while the view moves."""
+    """The ends of the colour scale. They are the same for every view of a slide, so a colour keeps its meaning."""
     sample = values[:: len(values) // 50_000 + 1]
     if not len(sample := sample[np.isfinite(sample)]):
         return 0.0, 1.0

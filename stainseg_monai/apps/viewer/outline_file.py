@@ -42,7 +42,7 @@ class OutlineFile:
         return orjson.loads(feature[start : feature.index(b"}", start) + 1])
 
     def read_places(self, types: Sequence[str]) -> Places:
-        """For a result without a table. A nucleus's first vertex stands for its centre."""
+        """Read the places of a result that has no table. A nucleus's first vertex stands for its centre."""
         parts = []
         for block in self._blocks:
             if features := self._block(block):

@@ -109,7 +109,7 @@ class Results:
             raise StainsegError(f"{folder}: holds no results; give the folder that stainseg run --output wrote")
 
     def listed(self) -> list[dict[str, str]]:
-        """Looks afresh, so that a run in progress can be watched."""
+        """Each result's name and caption. The folder is read afresh, so that a run in progress can be watched."""
         if summary := read_summary(self._folder):
             found = [ListedResult(summary["input"], self._folder, True)]
         else:

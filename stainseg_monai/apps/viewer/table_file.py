@@ -28,7 +28,7 @@ class TableFile:
         self._row_starts = np.zeros(0, np.int64)
 
     def read_places(self, types: Sequence[str]) -> Places:
-        """One pass over the file, which also notes where each row starts."""
+        """Read each nucleus's place and type in one pass, which also notes where each row starts."""
         fields = [("id", "i4"), ("x_px", "f4"), ("y_px", "f4")]
         if is_typed := bool(types) and "type" in self._header:
             fields.append(("type", f"U{max(map(len, types)) + 1}"))
@@ -48,7 +48,7 @@ class TableFile:
             return dict(zip(self._header, _cells(file.readline()), strict=False))
 
     def _read_column(self, name: str) -> np.ndarray:
-        """NaN where a cell is empty, as for a lone nucleus's distance to its neighbour."""
+        """A column's values, with NaN for an empty cell, such as a lone nucleus's distance to its neighbour."""
         texts = (self._parse(lines, [(name, "S24")])[name] for lines in self._chunks())
         try:
             parts = [np.where(text == b"", b"nan", text).astype(np.float32) for text in texts]
