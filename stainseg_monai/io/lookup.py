@@ -8,9 +8,9 @@ import numpy as np
 NODES = 33
 _LEVELS = 128
 _FIXED_POINT = 16
-_STRIP_PIXELS, _WORTH_A_TABLE = 2**18, 2_000_000
+_STRIP_PIXELS, _WORTH_A_TABLE = 2**18, 6_000_000
 _MIN_ROW, _USUAL_ROW, _MAX_ROW = 16, 256, 32766
-_SAME_COLOUR = 0.01
+_SAME_COLOUR, _DARKEST_GLASS = 0.01, 200
 
 
 @cache
@@ -42,8 +42,9 @@ class ColourTable:
 
     # Built on first use, but not by `cached_property`, whose one lock would queue all threads.
     _planes: np.ndarray | None = None
+    _unchanged_from: int | None = None
     _table: np.ndarray | None = None
-    _pixels_mapped, _unchanged_from = 0, 256
+    _pixels_mapped = 0
 
     def __init__(self, outputs: np.ndarray) -> None:
         self.outputs = outputs
@@ -60,24 +61,19 @@ class ColourTable:
         """Map uint8 pixels of any shape, with red, green and blue along the last axis."""
         if rgb.ndim != 3 or rgb.shape[1] < _MIN_ROW or rgb.shape[1] > _MAX_ROW:
             return self._map_in_rows(rgb)
-        self._pixels_mapped += rgb.size // 3
-        if self._pixels_mapped > _WORTH_A_TABLE:
-            self.prepare()
         mapped = np.empty(rgb.shape, np.uint8)
         rows = _STRIP_PIXELS // rgb.shape[1]  # strips stay in the processor's cache
         for top in range(0, len(rgb), rows):
             strip = rgb[top : top + rows]
-            if self._table is not None and all(part.min() >= self._unchanged_from for part in (strip[0], strip)):
+            if self._is_unchanged(strip):
                 mapped[top : top + rows] = strip
                 continue
+            self._pixels_mapped += strip.size // 3
+            if self._table is None and self._pixels_mapped > _WORTH_A_TABLE:
+                self._table = self._all_colours()
             found = self._interpolated(strip) if self._table is None else _looked_up(self._table, strip)
             cv2.add(cv2.cvtColor(found, cv2.COLOR_RGBA2RGB), strip & 1, dst=mapped[top : top + rows])
         return mapped
-
-    def prepare(self) -> None:
-        """Build the table of all colours now. It takes about as long as to interpolate two megapixels."""
-        if self._table is None:
-            self._unchanged_from, self._table = self._darkest_unchanged(), self._all_colours()
 
     def even_levels(self) -> np.ndarray:
         """The 128×128×128×3 uint8 new colours, indexed by the top seven bits of blue, green and red."""
@@ -89,6 +85,13 @@ class ColourTable:
         rows = np.zeros((-(-rgb.size // (3 * _USUAL_ROW)), _USUAL_ROW, 3), np.uint8)
         rows.reshape(-1)[: rgb.size] = rgb.reshape(-1)
         return self(rows).reshape(-1)[: rgb.size].reshape(rgb.shape)
+
+    def _is_unchanged(self, rgb: np.ndarray) -> bool:
+        if rgb[0].min() < _DARKEST_GLASS:  # one row rules out nearly all tissue
+            return False
+        if self._unchanged_from is None:
+            self._unchanged_from = self._darkest_unchanged()
+        return bool(rgb.min() >= self._unchanged_from)
 
     def _darkest_unchanged(self) -> int:
         """Pixels with no channel below this level map to themselves, as glass does with most normalizers."""

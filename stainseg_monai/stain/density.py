@@ -7,6 +7,7 @@ import numpy as np
 TYPICAL_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
 WHITE = np.full(3, 255.0)
 SCANNER_GLASS = 240.0  # about how bright glass is on a scanned slide; generators aim at such images
+_SRGB_TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
 
 
 def to_density(rgb: np.ndarray, glass: np.ndarray | np.floating = WHITE) -> np.ndarray:
@@ -27,6 +28,14 @@ def to_lab(density: np.ndarray) -> np.ndarray:
     """The CIELAB colours of N×3 densities on white glass."""
     rgb = from_density(density.astype(np.float32, order="C"), np.float32(255)).clip(0, 255) / 255
     return cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0]
+
+
+def lab_of_colour(rgb: np.ndarray) -> np.ndarray:
+    """The CIELAB of one 0–255 sRGB colour. OpenCV would first spend 60 ms on building its tables."""
+    linear = np.where(rgb > 0.04045 * 255, ((rgb / 255 + 0.055) / 1.055) ** 2.4, rgb / 255 / 12.92)
+    xyz = _SRGB_TO_XYZ @ linear / _SRGB_TO_XYZ.sum(axis=1)
+    x, y, z = np.where(xyz > (6 / 29) ** 3, np.cbrt(xyz), xyz / (3 * (6 / 29) ** 2) + 4 / 29)
+    return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
 
 
 def from_lab(lab: np.ndarray) -> np.ndarray:

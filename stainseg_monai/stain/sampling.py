@@ -16,7 +16,7 @@ from stainseg_monai.core.parallel import map_in_order
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.stain.cells import every_nth, planar
-from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, planar_density, quantiles, to_density
+from stainseg_monai.stain.density import SCANNER_GLASS, WHITE, lab_of_colour, planar_density, quantiles, to_density
 from stainseg_monai.stain.glass import Glass, find_glass, white_balanced
 from stainseg_monai.stain.ink import beside_strokes, has_ink_hue, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
@@ -69,8 +69,7 @@ class ColourSample:
     @property
     def mean_lab(self) -> np.ndarray:
         """The tissue's colour in CIELAB, as scanned."""
-        mean = self.stained.mean(axis=0, dtype=np.float32)
-        return cv2.cvtColor(mean[None, None] / 255, cv2.COLOR_RGB2LAB)[0, 0].astype(np.float64)
+        return lab_of_colour(self.stained.mean(axis=0))
 
     @cached_property
     def typical_density(self) -> float:

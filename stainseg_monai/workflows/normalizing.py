@@ -4,15 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from stainseg_monai.analysis.normalizers import FittedNormalizer, Normalizer, open_normalizer
-from stainseg_monai.analysis.tiling import default_workers
+from stainseg_monai.analysis.outputs.streaming import crashed
+from stainseg_monai.analysis.tiling import default_workers, workers_that_fit
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.core.options import Options
 from stainseg_monai.core.ownership import Guard
-from stainseg_monai.core.parallel import map_in_order
+from stainseg_monai.core.parallel import Pool, map_in_order
+from stainseg_monai.core.process_pool import Crash, ProcessPool, can_fork
+from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 from stainseg_monai.io.images_like import MAX_PLAIN_TIFF_PIXELS, needs_pyramid, writable_name, write_picture
 from stainseg_monai.io.listing import each_scene, list_images
 from stainseg_monai.io.manifest import cell_of
@@ -23,7 +27,9 @@ from stainseg_monai.stain.sampling import ColourSample, spread_over
 
 logger = logging.getLogger(__name__)
 
-_TILE = 1024
+_TILE, _GENERATOR_TILE = 2048, 1024
+_MAX_THREADS = 8  # the interpreter's lock keeps no more busy
+_FILES_WORTH_FORKING, _FILES_WORTH_SPAWNING = 32, 512
 _SMALL_FILE_BYTES = 8_000_000  # such files are worked on side by side; a larger one takes all the workers
 
 
@@ -69,7 +75,8 @@ class _Run:
     """Checks all the outputs' names when it is made, before anything is written."""
 
     def __init__(self, sources: list[Source], output_dir: Path, options: Options) -> None:
-        self._normalizer, self._workers = open_normalizer(options), options.workers or default_workers()
+        self._normalizer = open_normalizer(options)
+        self._workers = workers_that_fit(options.workers or default_workers())
         self._output_dir = output_dir
         self.failed: set[Path] = set()
         self.without_stain: list[Path] = []
@@ -92,10 +99,21 @@ class _Run:
             normalizer = self._shared_fit(sources)
             sources = [source for source in sources if source.image not in self.failed]
         small = [source for source in sources if _is_small(source.image)]
-        list(map_in_order(lambda source: self._try(source, normalizer, 1), small, self._workers))
+        with closing(self._pool(normalizer, len(small))) as pool:
+            threads = pool.size if isinstance(pool, ProcessPool) else min(self._workers, _MAX_THREADS)
+            list(map_in_order(partial(self._try, pool, 1), small, threads))
         for source in sources:
             if not _is_small(source.image):
-                self._try(source, normalizer, self._workers)
+                self._try(Pool(normalizer, 1), min(self._workers, _MAX_THREADS), source)
+
+    def _pool(self, normalizer: Normalizer, files: int) -> Pool:
+        """Processes where they pay, as fitting a small image is mostly Python. Otherwise callers do the work."""
+        is_worth_it = files >= _FILES_WORTH_SPAWNING or (files >= _FILES_WORTH_FORKING and can_fork())
+        if self._workers == 1 or not is_worth_it:
+            return Pool(normalizer, 1)
+        if any(model.runtime.description["device"] != "cpu" for model in normalizer.models):
+            return Pool(normalizer, 1)
+        return ProcessPool(partial(_start_worker, normalizer), min(self._workers, files // 8), retries=1)
 
     def _shared_fit(self, sources: list[Source]) -> Normalizer:
         """Fitted to images from all over the group. Those that cannot be read have no say in it."""
@@ -104,47 +122,58 @@ class _Run:
             try:
                 with source.open() as slide:
                     ColourSample.of(slide)
-                    readable[source.image] = self._pixel_size(source, slide)
+                    readable[source.image] = _pixel_size(self._normalizer, source, slide)
             except StainsegError as error:
                 self._fail(source, error)
         if not readable:
             return self._normalizer
         return self._normalizer.fitted_to(list(readable), next(iter(readable.values())))
 
-    def _try(self, source: Source, normalizer: Normalizer, workers: int) -> None:
+    def _try(self, pool: Pool, threads: int, source: Source) -> None:
         try:
             for scene in each_scene([source]):
-                self._write(scene, normalizer, workers)
+                with self._guard.replacing(self._path(scene)) as scratch:
+                    has_stain = pool.submit(_write, scene, self._path(scene), scratch, threads).result()
+                if not has_stain:
+                    self.without_stain.append(source.image)
         except StainsegError as error:
             self._fail(source, error)
+        except Crash as crash:
+            self._fail(source, crashed(source.image, crash))
 
     def _fail(self, source: Source, error: StainsegError) -> None:
         logger.error("%s", error)
         self.failed.add(source.image)
 
-    def _write(self, source: Source, normalizer: Normalizer, workers: int) -> None:
-        with source.open() as slide:
-            pixel_size, path = self._pixel_size(source, slide), self._path(source)
-            fitted = normalizer.fit(slide, sample := ColourSample.of(slide, workers), pixel_size)
-            if sample.is_blank and fitted.colour_map is None and not normalizer.is_generator:
-                self.without_stain.append(source.image)
-            with self._guard.replacing(path) as scratch:
-                if needs_pyramid(path, slide):
-                    _write_pyramid(scratch, fitted, pixel_size, workers)
-                else:
-                    write_picture(scratch, fitted.read_whole(), pixel_size)
-
     def _path(self, source: Source) -> Path:
         return self._output_dir / writable_name(source.relative_path, source.scene)
 
-    def _pixel_size(self, source: Source, slide: Slide) -> PixelSize | None:
-        """Only a network needs it. Otherwise it is just passed on to the output, if it is known."""
-        try:
-            return source.pixel_size(slide)
-        except StainsegError as error:
-            if self._normalizer.models:
-                raise StainsegError(f"{error}; or use --normalizer macenko, which needs none") from error
-            return slide.recorded_size
+
+def _start_worker(normalizer: Normalizer) -> Normalizer:
+    silence_dicom_libraries()
+    return normalizer
+
+
+def _write(normalizer: Normalizer, source: Source, path: Path, scratch: Path, threads: int) -> bool:
+    """Write to `scratch` what is to become `path`, and return whether the image had a stain to normalize."""
+    with source.open() as slide:
+        pixel_size = _pixel_size(normalizer, source, slide)
+        fitted = normalizer.fit(slide, sample := ColourSample.of(slide, threads), pixel_size)
+        if needs_pyramid(path, slide):
+            _write_pyramid(scratch, fitted, pixel_size, _GENERATOR_TILE if normalizer.is_generator else _TILE, threads)
+        else:
+            write_picture(scratch, fitted.read_whole(), pixel_size)
+    return not sample.is_blank or fitted.colour_map is not None or normalizer.is_generator
+
+
+def _pixel_size(normalizer: Normalizer, source: Source, slide: Slide) -> PixelSize | None:
+    """Only a network needs it. Otherwise it is just passed on to the output, if it is known."""
+    try:
+        return source.pixel_size(slide)
+    except StainsegError as error:
+        if normalizer.models:
+            raise StainsegError(f"{error}; or use --normalizer macenko, which needs none") from error
+        return slide.recorded_size
 
 
 def _is_small(image: Path) -> bool:
@@ -153,11 +182,11 @@ def _is_small(image: Path) -> bool:
     )
 
 
-def _write_pyramid(path: Path, fitted: FittedNormalizer, pixel_size: PixelSize | None, workers: int) -> None:
+def _write_pyramid(path: Path, fitted: FittedNormalizer, pixel_size: PixelSize | None, tile: int, threads: int) -> None:
     bounds = fitted.slide.bounds
-    boxes = (cell.clip(bounds) for cell in bounds.cells(_TILE, _TILE))
+    boxes = (cell.clip(bounds) for cell in bounds.cells(tile, tile))
     is_lossy = bounds.area > MAX_PLAIN_TIFF_PIXELS
     with closing(PyramidWriter(path, bounds, pixel_size, colour=True, lossy=is_lossy)) as writer:
-        for piece in map_in_order(lambda box: writer.encoder.encode(box, fitted.read(box)), boxes, workers):
+        for piece in map_in_order(lambda box: writer.encoder.encode(box, fitted.read(box)), boxes, threads):
             writer.add(piece)
         writer.finish()

@@ -95,3 +95,15 @@ def test_a_damaged_image_is_named_and_the_others_are_written(fit, tmp_path, capl
     assert normalize(tmp_path / "in", "--output", tmp_path / "out", "--normalizer", "vahadane", "--fit", fit) == 1
     assert "cut.png" in caplog.text
     assert files_in(tmp_path / "out") == ["good.png"]
+
+
+def test_worker_processes_write_the_same_files_and_pass_over_a_damaged_one(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("stainseg_monai.workflows.normalizing._FILES_WORTH_SPAWNING", 16)
+    for number in range(16):
+        save(tmp_path / f"in/{number}.png", TILE[number:])
+    (tmp_path / "in/cut.png").write_bytes((tmp_path / "in/0.png").read_bytes()[:2000])
+    for workers in (1, 2):
+        words = "--output", tmp_path / str(workers), "--normalizer", "macenko", "--workers", workers
+        assert normalize(tmp_path / "in", *words) == 1
+    assert len(names := files_in(tmp_path / "2")) == 16 and caplog.text.count("cut.png") == 2
+    assert all((tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes() for name in names)

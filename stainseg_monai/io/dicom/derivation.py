@@ -70,9 +70,9 @@ class Derivation:
         """Whether the image shows the slide as seen from below."""
         return bool(np.cross(*self._orientation)[2] > 0)
 
-    def on_glass_mm(self, x: float, y: float) -> np.ndarray:
-        """X and Y on the slide of the point that lies (x, y) level-0 pixels from the first one's centre."""
-        return origin_mm(self.source) + ((x, y) * self._spacing_mm) @ self._orientation[:, :2]
+    def on_glass_mm(self, x: float | np.ndarray, y: float | np.ndarray) -> np.ndarray:
+        """X and Y on the slide of each point that lies (x, y) level-0 pixels from the first one's centre."""
+        return origin_mm(self.source) + (np.stack([x, y], axis=-1) * self._spacing_mm) @ self._orientation[:, :2]
 
     def extent_mm(self) -> list[float]:
         return np.multiply(self.bounds[2:], self._spacing_mm).tolist()

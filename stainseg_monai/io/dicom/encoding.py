@@ -1,10 +1,13 @@
 """Write DICOM files piece by piece, so that their pixels and outlines are never all in memory."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
 from pydicom.filebase import DicomFileLike
 from pydicom.filewriter import write_data_element, write_file_meta_info
 from pydicom.tag import ItemDelimiterTag, ItemTag, SequenceDelimiterTag, Tag, TagType
@@ -31,11 +34,15 @@ class DicomStream:
             else:
                 write_data_element(self._file, element, self._character_set)
 
-    def sequence(self, tag: TagType, items: Iterable[Dataset]) -> None:
+    def sequence(self, tag: TagType, items: Iterable[Dataset | bytes]) -> None:
+        """An item may come as bytes, made by `encoded_element`."""
         self._begin(tag, b"SQ", UNDEFINED_LENGTH)
         for item in items:
             self._mark(ItemTag, UNDEFINED_LENGTH)
-            self.elements(item)
+            if isinstance(item, bytes):
+                self._file.write(item)
+            else:
+                self.elements(item)
             self._mark(ItemDelimiterTag, 0)
         self._mark(SequenceDelimiterTag, 0)
 
@@ -74,6 +81,21 @@ def dicom_file(path: Path, header: Dataset) -> Iterator[DicomStream]:
         stream = DicomStream(encoded, header.get("SpecificCharacterSet"))
         stream.elements(header)
         yield stream
+
+
+def encoded_element(keyword: str, value: bytes) -> bytes:
+    """An element of short numbers or text, or a sequence of one item. It is for items that come by the thousand."""
+    tag, vr = _tag_and_vr(keyword)
+    if vr == b"SQ":
+        return struct.pack("<4s2sxxIHHI", tag, vr, 8 + len(value), ItemTag.group, ItemTag.element, len(value)) + value
+    value += b" " * (len(value) % 2)
+    return struct.pack("<4s2sH", tag, vr, len(value)) + value
+
+
+@cache
+def _tag_and_vr(keyword: str) -> tuple[bytes, bytes]:
+    tag = Tag(keyword)
+    return struct.pack("<HH", tag.group, tag.element), dictionary_VR(tag).encode()
 
 
 def item(**values: object) -> Dataset:

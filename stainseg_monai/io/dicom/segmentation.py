@@ -1,8 +1,10 @@
 """Write a mask of the nuclei as a tiled binary Segmentation, without the tiles that are empty."""
 
+import struct
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import highdicom as hd
@@ -14,7 +16,7 @@ from pydicom.uid import SegmentationStorage
 
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom.derivation import NUCLEUS, OUTLINE_COLOUR, Derivation, decimals, new_uid
-from stainseg_monai.io.dicom.encoding import MAX_VALUE_BYTES, dicom_file, item
+from stainseg_monai.io.dicom.encoding import MAX_VALUE_BYTES, dicom_file, encoded_element, item
 
 TILE = 512
 _FRAME_BYTES = TILE * TILE // 8
@@ -106,18 +108,24 @@ class SegmentationWriter:
         )
         return header
 
-    def _frame_places(self) -> Iterator[Dataset]:
-        ranks = np.transpose([np.unique(axis, return_inverse=True)[1] + 1 for axis in np.transpose(self._corners)])
-        for (top, left), rank in zip(self._corners, ranks.tolist(), strict=True):
-            x, y = decimals(*self._derivation.on_glass_mm(left, top))
-            place = item(
-                XOffsetInSlideCoordinateSystem=x,
-                YOffsetInSlideCoordinateSystem=y,
-                ZOffsetInSlideCoordinateSystem="0",
-                ColumnPositionInTotalImagePixelMatrix=left + 1,
-                RowPositionInTotalImagePixelMatrix=top + 1,
+    def _frame_places(self) -> Iterator[bytes]:
+        tops, lefts = np.transpose(self._corners)
+        ranks = np.transpose([np.unique(axis, return_inverse=True)[1] + 1 for axis in (tops, lefts)])
+        on_glass = self._derivation.on_glass_mm(lefts, tops)
+        for (top, left), rank, place_mm in zip(self._corners, ranks.tolist(), on_glass.tolist(), strict=True):
+            x, y = decimals(*place_mm)
+            place = {  # in the order of their tags
+                "XOffsetInSlideCoordinateSystem": x.encode(),
+                "YOffsetInSlideCoordinateSystem": y.encode(),
+                "ZOffsetInSlideCoordinateSystem": b"0",
+                "ColumnPositionInTotalImagePixelMatrix": struct.pack("<i", left + 1),
+                "RowPositionInTotalImagePixelMatrix": struct.pack("<i", top + 1),
+            }
+            content = encoded_element("DimensionIndexValues", struct.pack("<3I", 1, *rank))
+            position = b"".join(starmap(encoded_element, place.items()))
+            yield encoded_element("FrameContentSequence", content) + encoded_element(
+                "PlanePositionSlideSequence", position
             )
-            yield item(FrameContentSequence=[item(DimensionIndexValues=[1, *rank])], PlanePositionSlideSequence=[place])
 
 
 def _in_bytes(box: Box) -> Box:

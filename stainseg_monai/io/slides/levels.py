@@ -11,7 +11,7 @@ import numpy as np
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.slides.pixels import exposed_values, to_eight_bits, unused_bits
 
-CACHED_PIXELS, _CACHED_ROWS = 10_000_000, 4500
+CACHED_PIXELS, _CACHED_ROWS = 14_000_000, 4700
 _PATCH = 256
 _PATCHES_WANTED, _PATCHES_TRIED = 24, 600
 _MIN_CONTRAST = 6  # the standard deviation of the green channel, which bare glass stays under
