@@ -50,7 +50,7 @@ class Analyzer(Pipeline):
         self, slide: Slide, pixel_size: PixelSize, sample: ColourSample | None = None, region: Region | None = None
     ) -> SlideAnalysis:
         """Fit the slide's stain, or that of a `sample` from a larger whole, and plan its tiles."""
-        return SlideAnalysis(self, slide, pixel_size, sample or ColourSample.of(slide), region)
+        return SlideAnalysis(self, slide, pixel_size, sample or ColourSample.of(slide, self.workers), region)
 
     def with_workers(self, workers: int) -> "Analyzer":
         """A copy that works on so many tiles at once, and compiles its networks for that."""

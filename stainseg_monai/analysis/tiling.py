@@ -10,16 +10,17 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.core.grid import CELL, ModelGrid
 from stainseg_monai.core.model_spec import ModelSpec
-from stainseg_monai.core.parallel import map_in_order  # noqa: F401
 from stainseg_monai.core.resources import available_memory, usable_cores
 from stainseg_monai.stain.survey import REACH_CELLS
 
 _MIN_HALO_PX = REACH_CELLS * CELL  # the context of the tissue survey; it also holds the far end of a large nucleus
 _SEED_CONTEXT_PX = 4  # a seed is compared with its neighbours up to this far away
 _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
+_MIN_TALL_TILES = 3  # a smaller image keeps square tiles, so that several workers can share it
 # What a worker needs at most: for its libraries and networks, and for each pixel of its tile on either grid.
-_WORKER_BYTES, _BYTES_PER_PIXEL, _BYTES_PER_MODEL_PIXEL = 200 * 2**20, 16, 200
-_USUAL_TILE_BYTES = 350 * 2**20
+_WORKER_BYTES, _BYTES_PER_PIXEL = 200 * 2**20, 16
+_BYTES_PER_MODEL_PIXEL, _LEAN_BYTES_PER_MODEL_PIXEL = 450, 200
+_USUAL_TILE_BYTES = 630 * 2**20
 _MEMORY_SHARE = 0.8
 
 
@@ -49,14 +50,21 @@ def plan_tiles(
 ) -> list[Tile]:
     """The tiles of `bounds`, or of its part `within`, row by row.
 
-    The default size is a power of two, so that interiors line up with the tiles in which slides are stored.
+    The default sides are powers of two, so that interiors line up with the tiles in which slides are stored. The fast
+    network gets tiles twice as high as wide, in which the halo is a smaller share. A worker takes neighbours in a row,
+    which share the stored tiles between them, so it is the height that saves decoding.
+
+    The plan depends neither on the machine nor on the workers, since the order of the tiles gives the nuclei their ids.
     """
+    part = bounds.clip(within or bounds)
     if tile_size is None:
-        tile_size = min(2 ** round(np.log2(_MODEL_TILE * min(grid) / CELL)), 4096)
+        width = min(2 ** round(np.log2(_MODEL_TILE * min(grid) / CELL)), 4096)
+        height = 2 * width if not spec.restains and part.area >= _MIN_TALL_TILES * 2 * width**2 else width
     elif tile_size > (largest := _MAX_MODEL_TILE * min(grid) // CELL):
         raise StainsegError(f"tile_size {tile_size} needs too much memory at this pixel size; use {largest} or less")
-    part = bounds.clip(within or bounds)
-    interiors = [cell.clip(part) for cell in part.cells(tile_size, tile_size)] if part.area else []
+    else:
+        width = height = tile_size
+    interiors = [cell.clip(part) for cell in part.cells(width, height)] if part.area else []
     return [Tile(interior, with_halo(interior, grid, spec).clip(bounds)) for interior in interiors]
 
 
@@ -72,13 +80,16 @@ def default_workers() -> int:
     return usable_cores()
 
 
-def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid) -> int:
-    """No more workers than there are tiles, or than the available memory holds while each works on one of these."""
+def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid, is_lean: bool = False) -> int:
+    """No more workers than there are tiles, or than the available memory holds while each works on one of these.
+
+    `is_lean` says that a tile takes just one pass of a network in integers, which needs half the memory of others.
+    """
     if (wanted := min(wanted, len(tiles))) <= 1:
         return 1
     window = max((tile.window for tile in tiles), key=lambda window: window.area)
-    tile_bytes = window.area * _BYTES_PER_PIXEL + grid.cells(window).area * CELL**2 * _BYTES_PER_MODEL_PIXEL
-    return workers_that_fit(wanted, tile_bytes)
+    per_cell = CELL**2 * (_LEAN_BYTES_PER_MODEL_PIXEL if is_lean else _BYTES_PER_MODEL_PIXEL)
+    return workers_that_fit(wanted, window.area * _BYTES_PER_PIXEL + grid.cells(window).area * per_cell)
 
 
 def workers_that_fit(wanted: int, tile_bytes: int = _USUAL_TILE_BYTES) -> int:

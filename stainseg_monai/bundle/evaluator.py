@@ -7,8 +7,10 @@ from typing import Any
 from monai.data import Dataset
 
 from stainseg_monai.analysis.analyzer import Analyzer
+from stainseg_monai.bundle.opening import is_monai_command
 from stainseg_monai.cohort.batch import Batch
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.process import keep_large_arrays
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.workflows.evaluation import score_model
 
@@ -46,6 +48,8 @@ class SlideEvaluator:
         """Return the folders of results."""
         if not self.dataset.data:
             raise StainsegError("there is nothing to analyse; add --dataset_dir with an image, a folder or a manifest")
+        if is_monai_command():
+            keep_large_arrays()
         return Batch(self.analyzer, self.dataset.data, self.output_dir).run()
 
 

@@ -6,7 +6,7 @@ from types import TracebackType
 
 from stainseg_monai.core.bundle import DEFAULT_WEIGHTS, Bundle
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.process import tune_process
+from stainseg_monai.core.process import freeze_imports, tune_process
 
 
 def open_bundle(bundle_root: str | Path, weights: str = DEFAULT_WEIGHTS) -> Bundle:
@@ -15,9 +15,10 @@ def open_bundle(bundle_root: str | Path, weights: str = DEFAULT_WEIGHTS) -> Bund
     Under `python -m monai.bundle`, the process is ours: it is tuned as `stainseg`'s is, and bad input from here on
     ends in one line, not in MONAI's nested tracebacks.
     """
-    if _is_monai_command():
+    if is_monai_command():
         sys.excepthook = _report
         tune_process()
+        freeze_imports()
     root = Path(str(bundle_root))  # MONAI's command line makes a number of a folder named `2024`
     if not (root / "configs" / "metadata.json").is_file():
         raise StainsegError(
@@ -26,7 +27,7 @@ def open_bundle(bundle_root: str | Path, weights: str = DEFAULT_WEIGHTS) -> Bund
     return Bundle(root, weights)
 
 
-def _is_monai_command() -> bool:
+def is_monai_command() -> bool:
     """Whether this process is `python -m monai.bundle`, and not someone's own program."""
     return getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
 

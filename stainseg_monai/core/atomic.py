@@ -28,7 +28,7 @@ def _lock_file(path: Path) -> Path:
     return _companion(path.with_name(path.name.casefold()), "lock").absolute()
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
@@ -59,7 +59,7 @@ def scratch_file(path: Path, then: Callable[[Path], object]) -> Iterator[Path]:
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name[-100:]}")
     try:
         yield scratch
-        _flush(scratch)
+        flush(scratch)
         then(scratch)
     finally:
         scratch.unlink(missing_ok=True)
@@ -117,7 +117,7 @@ def whole_folder(path: Path, replaces: Collection[str] | Callable[[Path], Collec
             yield scratch
             for file in scratch.rglob("*"):
                 if file.is_file():
-                    _flush(file)
+                    flush(file)
             if path.exists():
                 names = replaces(scratch) if callable(replaces) else replaces
                 _companion(path, "outdated").write_text(json.dumps({"folder": path.name, "files": sorted(names)}))

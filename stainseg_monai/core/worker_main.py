@@ -16,7 +16,7 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
-from stainseg_monai.core.process import tune_process
+from stainseg_monai.core.process import importing, keep_large_arrays, tune_process
 
 READER_THREAD = "stainseg-requests"
 _pipes: set[IO[bytes]] = set()
@@ -82,10 +82,13 @@ def serve(requests: IO[bytes], replies: IO[bytes], setup: Callable[[], Any], cle
         warnings.filterwarnings("ignore", module="PIL")  # its faults reach the user as our one line
         threading.Thread(None, _read_requests, READER_THREAD, (requests, waiting, cleans_up), daemon=True).start()
         tune_process()
+        keep_large_arrays()
         state = None
         for request in iter(waiting.get, None):
             try:
-                state = setup() if state is None else state
+                if state is None:
+                    with importing():
+                        state = setup()
                 function, args = pickle.loads(request)
                 handler.enqueue(function(state, *args))
             except Exception as error:

@@ -3,13 +3,17 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tifffile
 
 from stainseg_monai import Analyzer
 from stainseg_monai.analysis.outputs import analyse_file, encoding
-from stainseg_monai.core import process_pool
+from stainseg_monai.analysis.tiling import plan_tiles
+from stainseg_monai.core import early_flush, process_pool
+from stainseg_monai.core.geometry import Box
+from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.core.process_pool import ProcessPool
 from tests.cohorts.running import contents
 
@@ -63,3 +67,19 @@ def test_threads_give_the_same_bytes_where_no_process_can_start(slide_and_result
     monkeypatch.setattr(sys, "executable", str(tmp_path / "no python"))
     assert analysed(slide_and_result[0], tmp_path, workers=2) == slide_and_result[1]
     assert len(pools) == 1
+
+
+@pytest.mark.parametrize(("side", "shape"), [(4096, (2048, 2048)), (9000, (4096, 2048))])
+def test_a_large_slide_gets_tall_tiles_that_cover_it_once(side, shape, analyzer):
+    tiles = plan_tiles(Box(0, 0, side, side), ModelGrid(32, 32), analyzer.spec, None)
+    assert tiles[0].interior.shape == shape
+    assert sum(tile.interior.area for tile in tiles) == side**2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file that Linux cannot flush")
+def test_a_flush_that_fails_in_the_background_is_raised(tmp_path, monkeypatch):
+    monkeypatch.setattr(early_flush, "_SECONDS_BETWEEN", 0)
+    flush = early_flush.EarlyFlush([tmp_path / "not begun", Path("/dev/null")])  # which cannot be flushed
+    flush.keep_up()
+    with pytest.raises(OSError, match="Invalid argument"):
+        flush.close()

@@ -17,6 +17,7 @@ from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.analysis.tiling import Tile, affordable_workers
 from stainseg_monai.core.grid import CELL
 from stainseg_monai.core.parallel import Pool
+from stainseg_monai.core.process import release_freed_memory
 from stainseg_monai.core.process_pool import ProcessPool, can_fork
 from stainseg_monai.io.dicom.privacy import silence_dicom_libraries
 from stainseg_monai.io.slides.slide import Slide
@@ -69,7 +70,8 @@ def open_encoders(
     analyzer, wanted = analysis.analyzer, analysis.analyzer.workers
     if not (analyzer.is_on_cpu or analyzer.options.workers):
         wanted = min(wanted + _THREADS_WAITING_FOR_GPU, _MAX_GPU_THREADS)
-    size = affordable_workers(wanted, tiles, analysis.grid)
+    in_integers = all(model.runtime.description["precision"] == "int8" for model in analyzer.models)
+    size = affordable_workers(wanted, tiles, analysis.grid, in_integers and analyzer.options.quality == "standard")
     if size > 1 and reopen and _suits_processes(analysis, tiles):
         try:
             return _start_processes(analysis, sinks, reopen, size)
@@ -88,6 +90,7 @@ def _suits_processes(analysis: SlideAnalysis, tiles: Sequence[Tile]) -> bool:
 
 def _start_processes(analysis: SlideAnalysis, sinks: Sequence[Sink], reopen: Callable[[], Slide], size: int) -> Pool:
     setup = partial(_encoder_in_worker, *_packed(analysis), [type(sink) for sink in sinks], reopen)
+    release_freed_memory()  # this process has done its heavy work
     with ExitStack() as on_error:
         pool = ProcessPool(setup, size, retries=1)  # a tile can be done twice, so a killed worker costs nothing
         on_error.callback(pool.close)

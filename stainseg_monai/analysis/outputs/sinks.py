@@ -22,7 +22,6 @@ class Sink:
 
     file_name: str
     needs_every_tile = True  # even those outside the region
-    needs_measures = False  # whether it reads `TileResult.table`
     needs_rows = False  # whether `encode_rows` and `add_rows` are to be called
 
     def __init__(self, folder: Path | None, analysis: SlideAnalysis) -> None:

@@ -11,12 +11,13 @@ from stainseg_monai.analysis.outputs.sinks import Sink
 from stainseg_monai.analysis.rows import ReadyRows, RowQueue
 from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.analysis.tiling import Tile
+from stainseg_monai.core.early_flush import EarlyFlush
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.parallel import Pool
 from stainseg_monai.core.process_pool import Crash, ProcessPool
 from stainseg_monai.io.slides.slide import Slide
 
-_LONGEST_RUN = 8
+_LONGEST_RUN = 6
 _RUNS_AHEAD = 2  # for each worker; it bounds the memory, and keeps workers busy while the oldest run is slow
 
 
@@ -37,14 +38,15 @@ def stream(
     everywhere = any(sink.needs_every_tile for sink in sinks)
     planned = [tile for tile in analysis.tiles if everywhere or analysis.is_searched(tile)]
     analysis.ready()
-    count, tissue_mm2 = 0, 0.0
+    count, tissue_mm2, files = 0, 0.0, [sink.path for sink in sinks if sink.file_name]
     try:
-        with closing(open_encoders(analysis, sinks, planned, reopen)) as pool:
+        with closing(open_encoders(analysis, sinks, planned, reopen)) as pool, closing(EarlyFlush(files)) as flush:
             tiles = _encoded(pool, planned, [sink for sink in sinks if sink.needs_rows])
             for tile in _with_progress(tiles, progress_label, len(planned)) if progress_label else tiles:
                 for sink, part in zip(sinks, tile.parts, strict=True):
                     sink.add(part, count + 1)
                 count, tissue_mm2 = count + tile.count, tissue_mm2 + tile.tissue_mm2
+                flush.keep_up()
     except Crash as crash:
         raise crashed(analysis.slide.name, crash) from crash
     return count, tissue_mm2
