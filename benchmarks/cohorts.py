@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -47,16 +48,25 @@ def tile_folder(count: int) -> Path:
     return folder
 
 
+def seconds(work: Callable, items: list) -> np.ndarray:
+    """Wall-clock time and CPU time."""
+    cpu, wall = time.process_time(), time.perf_counter()
+    for item in items:
+        work(item)
+    return np.array([time.perf_counter() - wall, time.process_time() - cpu])
+
+
 def tiles() -> None:
     folder, analyzer = tile_folder(1000), Analyzer(device="cpu")
     images = [read_image(file) for file in sorted(folder.iterdir())]
     analyzer(images[0], MPP)
-    cpu, wall = time.process_time(), time.perf_counter()
-    for rgb in images:
-        analyzer(rgb, MPP)
-    own = np.array([time.perf_counter() - wall, time.process_time() - cpu])
+    own = seconds(lambda rgb: analyzer(rgb, MPP), images)
+    from_files = seconds(lambda file: analyzer(read_image(file), MPP).table, sorted(folder.iterdir()))
     command = [*RUN, folder, "--mpp", MPP, "--output", emptied("results")]
-    costs = {"`Analyzer`, on pixels in memory": own, "`stainseg run`": measure(*command)[:2]}
+    costs = {"`Analyzer`, on pixels in memory": own, "The same from the files, with `result.table`": from_files}
+    costs["`stainseg run --outputs geojson,table`"] = measure(*command, "--outputs", "geojson,table")[:2]
+    emptied("results")
+    costs["`stainseg run`"] = measure(*command)[:2]
     costs["The same again, with all finished"] = measure(*command)[:2]
     rows = [[name, *(f"{s:.1f}" for s in cost), *(f"{r:.2f}×" for r in cost / own)] for name, cost in costs.items()]
     print_table(["1,000 tiles", "Wall s", "CPU-s", "Against the first: wall", "CPU"], rows)

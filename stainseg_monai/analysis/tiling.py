@@ -92,6 +92,6 @@ def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid, is_l
     return workers_that_fit(wanted, window.area * _BYTES_PER_PIXEL + grid.cells(window).area * per_cell)
 
 
-def workers_that_fit(wanted: int, tile_bytes: int = _USUAL_TILE_BYTES) -> int:
-    """As many of the `wanted` workers as the available memory holds, but at least one."""
-    return max(1, min(wanted, int(_MEMORY_SHARE * available_memory()) // (_WORKER_BYTES + tile_bytes)))
+def workers_that_fit(wanted: int, tile_bytes: int = _USUAL_TILE_BYTES, memory: int | None = None) -> int:
+    """As many of the `wanted` workers as so many bytes hold, or else the available memory, but at least one."""
+    return max(1, min(wanted, int(_MEMORY_SHARE * (memory or available_memory())) // (_WORKER_BYTES + tile_bytes)))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from stainseg_monai.analysis.outputs.destinations import Destination
-from stainseg_monai.analysis.tiling import default_workers
+from stainseg_monai.analysis.tiling import default_workers, workers_that_fit
 from stainseg_monai.cohort.work import Outcome, Work
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.process import tune_process
@@ -89,12 +89,14 @@ def _absolute(destination: Destination) -> Destination:
 
 
 def _on_worker(pickled_work: bytes, destination: Destination) -> Outcome:
-    """Each of a worker's threads keeps an analyzer of its own, with its share of the processor cores."""
+    """Each of a worker's threads keeps an analyzer of its own, with its share of the cores and the memory."""
     if getattr(_thread, "pickled_work", None) != pickled_work:
         tune_process()
         silence_dicom_libraries()
         work = pickle.loads(pickled_work)
-        share = max(1, default_workers() // distributed.get_worker().state.nthreads)
+        worker = distributed.get_worker()
+        cores = workers_that_fit(default_workers(), memory=worker.memory_manager.memory_limit)
+        share = max(1, cores // worker.state.nthreads)
         work = replace(work, analyzer=work.analyzer.with_workers(work.analyzer.options.workers or share))
         work.compile()
         _thread.pickled_work, _thread.work = pickled_work, work

@@ -11,6 +11,7 @@ from stainseg_monai.core.process_pool import Crash
 _PIXELS_PER_CORE = 64 * 2**20  # an image with more gets more cores, so that it is soon done and out of memory
 _MIN_PIXELS_PER_CORE = 2**20
 _PIXELS_PER_CALL = 2**21  # small images go to a worker several at a time, to spare this process
+_SECONDS_PER_WAIT = 0.5  # on Windows, Ctrl-C does not end a wait
 
 
 class Call(NamedTuple):
@@ -58,7 +59,7 @@ def run_calls(
             call = waiting.popleft()
             running[pool.submit(function, [items[index] for index in call.inputs], call.cores)] = call
             free -= call.cores
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
+        for future in wait(running, _SECONDS_PER_WAIT, FIRST_COMPLETED).done:
             call = running.pop(future)
             free += call.cores
             if not isinstance(crash := future.exception(), Crash):

@@ -41,10 +41,11 @@ class Crash(Exception):
 def can_fork() -> bool:
     """Whether a fork is safe, which it is on Linux while no other thread can hold a lock.
 
-    A server, CUDA and the thread pools of numerical libraries all have threads, and so rule it out.
+    A server and the thread pools of numerical libraries rule it out. So does PyTorch, since CUDA survives no fork.
     """
     names = [thread.name for thread in threading.enumerate() if thread is not threading.current_thread()]
-    if sys.platform != "linux" or names not in ([], [READER_THREAD]):  # that one only waits, on a pipe of its own
+    is_alone = names in ([], [READER_THREAD])  # that one only waits, on a pipe of its own
+    if sys.platform != "linux" or not is_alone or "torch" in sys.modules:
         return False
     deadline = time.monotonic() + _SECONDS_FOR_THREADS_TO_END  # a thread outlives its `join` by a moment
     with suppress(OSError):

@@ -72,6 +72,8 @@ def open_encoders(
         wanted = min(wanted + _THREADS_WAITING_FOR_GPU, _MAX_GPU_THREADS)
     in_integers = all(model.runtime.description["precision"] == "int8" for model in analyzer.models)
     size = affordable_workers(wanted, tiles, analysis.grid, in_integers and analyzer.options.quality == "standard")
+    if size < min(wanted, len(tiles)):
+        logger.info("%s: the free memory holds %d of %d workers", analysis.slide.name, size, wanted)
     if size > 1 and reopen and _suits_processes(analysis, tiles):
         try:
             return _start_processes(analysis, sinks, reopen, size)
@@ -94,8 +96,8 @@ def _start_processes(analysis: SlideAnalysis, sinks: Sequence[Sink], reopen: Cal
     with ExitStack() as on_error:
         pool = ProcessPool(setup, size, retries=1)  # a tile can be done twice, so a killed worker costs nothing
         on_error.callback(pool.close)
-        checks = [pool.submit(Encoder.check) for _ in range(size)]
-        checks[0].result()
+        for check in [pool.submit(Encoder.check) for _ in range(size)]:
+            check.result()
         on_error.pop_all()
     return pool
 
