@@ -8,7 +8,7 @@ reference: null  # an image, slide or folder whose stain to match; by default th
 device_name: auto  # auto, cpu, cuda, or a numbered CUDA device.
 tile_size: null  # the side of a tile in pixels; it affects speed and memory only.
 precision: auto  # auto for the fastest number format, or f32.
-workers: null  # how many tiles to work on at once; by default one for each processor core, up to 8.
+workers: null  # how many tiles to work on at once; by default one for each processor core, as far as memory allows.
 quality: standard  # standard, or high for test-time augmentation, which is a little more accurate and about four times as slow.
 mpp: null  # µm per pixel, in place of what the files record.
 default_mpp: null  # µm per pixel, only for files that record none.
