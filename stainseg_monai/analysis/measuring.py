@@ -65,10 +65,6 @@ class Measurer:
             for weights in (reference.hematoxylin_weights, reference.eosin_weights)
         )
 
-    def __call__(self, nuclei: Nuclei, normalized: np.ndarray, window: Box, foreground: Foreground | None) -> Table:
-        model_rgb = foreground.grid.to_model(normalized) if foreground else normalized
-        return self.measure(nuclei, model_rgb, np.asarray, window, foreground.grid if foreground else None, foreground)
-
     def measure(
         self,
         nuclei: Nuclei,

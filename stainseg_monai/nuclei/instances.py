@@ -59,7 +59,9 @@ class Nuclei:
         return cls(
             np.concatenate([part.vertices for part in parts]),
             np.concatenate([part.ring_sizes for part in parts]),
-            np.concatenate([part.runs + np.int32([first, 0, 0, 0]) for part, first in zip(parts, firsts, strict=True)]),
+            np.concatenate(
+                [part.runs + np.array([first, 0, 0, 0], np.int32) for part, first in zip(parts, firsts, strict=True)]
+            ),
             {name: np.concatenate([part[name] for part in parts]) for name in parts[0].attributes},
         )
 

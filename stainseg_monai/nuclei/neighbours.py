@@ -39,14 +39,6 @@ class Surroundings(NamedTuple):
     own: _Points
     near: list[_Points]
 
-    @property
-    def nearest_um(self) -> np.ndarray:
-        return self.search().nearest_um
-
-    @property
-    def has_marked_contact(self) -> np.ndarray:
-        return self.search().has_marked_contact
-
     def search(self) -> Neighbours:
         centroids = self.own.centroids
         others, is_marked = self._within(CONTACT_UM)

@@ -67,7 +67,8 @@ class Runs(NamedTuple):
         is_apart = np.ones(len(filled) + 1, bool)
         is_apart[1:-1] = (left[1:] != right[:-1]) | (label[1:] != label[:-1]) | (y[1:] != y[:-1])
         gaps = np.flatnonzero(is_apart)
-        return Runs(*(part.take(gaps[:-1]) for part in (label, y, left)), right.take(gaps[1:] - 1))
+        first, last = gaps[:-1], gaps[1:] - 1
+        return Runs(label.take(first), y.take(first), left.take(first), right.take(last))
 
 
 def _changes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
