@@ -6,6 +6,8 @@ from stainseg_monai.transforms.gradients import GradientDensity, GradientDensity
 from stainseg_monai.transforms.loading import LoadImageRGBd
 from stainseg_monai.transforms.model_grid import DecodeNucleid, NucleiToClassesd, ToModelGridd
 from stainseg_monai.transforms.normalization import NormalizeStain, NormalizeStaind
+from stainseg_monai.transforms.painting import RandNucleid
+from stainseg_monai.transforms.palette import RandPaletted
 from stainseg_monai.transforms.stain import RandChromatind, RandStain, RandStaind
 
 __all__ = [
@@ -21,6 +23,8 @@ __all__ = [
     "RandFieldCropd",
     "RandGlassd",
     "RandHarshScannerd",
+    "RandNucleid",
+    "RandPaletted",
     "RandScannerd",
     "RandStain",
     "RandStaind",

@@ -17,8 +17,8 @@ class RandFieldCropd(Randomizable, MapTransform):
     """Cut a turned, flipped and scaled square from a loaded field, at the network's spacing.
 
     The field has an H×W×3 uint8 image, its `pixel_size`, and perhaps H×W maps of instance ids and of types. The result
-    holds only the crop: the image as 3×size×size from 0 to 1, and both maps twice as fine. What lies outside the field,
-    or has no map, is unannotated.
+    holds the image as 3×size×size from 0 to 1, both maps twice as fine, and the field's `palette` if it has one. What
+    lies outside the field, or has no map, is unannotated.
 
     Args:
         size: the crop's side, in the network's pixels.
@@ -53,7 +53,7 @@ class RandFieldCropd(Randomizable, MapTransform):
                 )
             else:
                 crop[key] = np.full(size, outside, np.int32)
-        return crop
+        return crop | ({"palette": data["palette"]} if "palette" in data else {})
 
     def _draw_warp(self, shape: tuple[int, ...], pixel_size: tuple[float, float], side: int) -> np.ndarray:
         angle = self.R.uniform(0, 2 * np.pi) if self.R.rand() < 0.5 else self.R.randint(4) * np.pi / 2

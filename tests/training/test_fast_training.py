@@ -17,7 +17,8 @@ from stainseg_monai.networks.loading import read_weights
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.standardization import HEMATOXYLIN_FLOOR, fit_standardization
 from stainseg_monai.training import CropDataset, LabelledFields
-from stainseg_monai.transforms import RandChromatind, RandFieldCropd, RandStain
+from stainseg_monai.transforms import RandChromatind, RandFieldCropd, RandNucleid, RandPaletted, RandStain
+from stainseg_monai.transforms.palette import palette_of
 from tests.training.helpers import ONE_STEP, assert_stores_none_of, at_step, checkpoint, train_fast
 
 
@@ -136,3 +137,30 @@ def test_faded_chromatin_changes_the_nuclei_alone(tissue):
     change = RandChromatind(prob=1).set_random_state(0)({"image": image, "label": label})["image"] - image
     assert change[0][label[::2, ::2] > 0].mean() > 0.05
     assert np.abs(change[0][label[::2, ::2] == 0]).mean() < 0.002
+
+
+def test_painted_nuclei_are_labelled_dark_and_untyped_and_others_stay_whole(tissue):
+    label = tissue[1][:160, :240].astype(np.int32)
+    crop = {"image": tissue[0][:160:2, :240:2].transpose(2, 0, 1) / 255, "label": label, "types": np.sign(label)}
+    contrasts = []
+    for seed in range(20):
+        painted = RandNucleid().set_random_state(seed)(crop)
+        is_new, red = painted["label"] > label.max(), painted["image"][0]
+        assert is_new.any()
+        assert 0 <= painted["image"].min() <= painted["image"].max() <= 1
+        assert np.array_equal(painted["types"] > 0, (painted["label"] > 0) & ~is_new)
+        kept = np.unique(painted["label"][painted["types"] > 0])
+        assert np.array_equal(np.isin(label, kept), painted["types"] > 0)
+        contrasts.append(red[painted["label"][::2, ::2] == 0].mean() - red[is_new[::2, ::2]].mean())
+    assert np.median(contrasts) > 0.1
+    assert RandNucleid()({**crop, "label": 0 * label})["label"].max() == 0
+
+
+def test_a_crop_changes_colour_as_its_whole_image_would(tissue):
+    rgb = tissue[0][:256, :256]
+    wanted = palette_of((255 * (rgb / 255) ** np.array([1.2, 2.0, 1.5])).astype(np.uint8))
+    lend = RandPaletted([wanted])
+    whole = lend({"image": rgb})["image"]
+    assert np.allclose(palette_of(whole), wanted, atol=0.005)
+    assert np.array_equal(lend({"image": rgb[:20, :30], "palette": palette_of(rgb)})["image"], whole[:20, :30])
+    assert np.array_equal(RandPaletted([])({"image": rgb})["image"], rgb)
