@@ -9,6 +9,9 @@ crop_size: 128
 learning_rate: 0.004
 stain_strength: 1.0
 chromatin_prob: 0.35
+max_zoom: 1.3              # crops are enlarged or reduced by up to this factor
+painting_prob: 0.0         # the share of crops that get a cluster of made-up nuclei
+palette_prob: 0.0          # the share of crops that take the colours of a model-labelled patch
 harsh_scanner_prob: 0.0
 num_workers: 0
 seed: 0
@@ -16,8 +19,9 @@ device_name: auto
 architecture: {{ architecture | flow }}
 seconds_spent: 0           # on start-up, before this config was read
 
-{{ imports("training.join_processes training.leave_processes training.mixed training.open_reference training.reference_digest training.without_types").rstrip() }}
+{{ imports("training.join_processes training.leave_processes training.mixed training.open_reference training.palettes_of training.reference_digest training.without_types").rstrip() }}
 {% include "training/parts/labelled_fields.yaml" %}
+palettes: $palettes_of(@pseudo.labelled if @palette_prob else [], @start.standardization)
 network: $@start.network(@trained_architecture).to(@device)
 optimizer: {_target_: stainseg_monai.training.Muon, params: $@network.parameters(), lr: "@learning_rate"}
 
@@ -25,8 +29,10 @@ train:
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp}
+      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp, scale: "@max_zoom"}
       - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
+      - {_target_: stainseg_monai.transforms.RandNucleid, prob: "@painting_prob"}
+      - {_target_: stainseg_monai.transforms.RandPaletted, palettes: "@palettes", prob: "@palette_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandHarshScannerd, prob: "@harsh_scanner_prob"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
@@ -40,7 +46,7 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: SimpleInferer}
   handlers:
-{{ checkpoints("retention keep_last types steps_per_epoch crop_size learning_rate stain_strength chromatin_prob seed batch_size harsh_scanner_prob",
+{{ checkpoints("retention keep_last types steps_per_epoch crop_size learning_rate stain_strength chromatin_prob max_zoom painting_prob palette_prob seed batch_size harsh_scanner_prob",
   {"init": "$@start.identity", "reference": "$reference_digest(@reference)", "architecture": "$without_types(@architecture)"}).rstrip() }}
 {% include "training/parts/nuclei_handlers.yaml" %}
   trainer:

@@ -1,6 +1,6 @@
 """The one adversarial trainer: a cycle between a source and a target stain."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -16,7 +16,8 @@ from stainseg_monai.training.processes import Losses
 from stainseg_monai.training.supervised import prepare_labels
 from stainseg_monai.training.trainer import BudgetedTrainer
 
-Batch = Mapping[str, Mapping[str, torch.Tensor]]
+Crops = Mapping[str, torch.Tensor]
+Batch = Mapping[str, Crops]
 
 
 def _least_squares(scales: list[torch.Tensor], wanted: float) -> torch.Tensor:
@@ -50,6 +51,9 @@ class AdversarialTrainer(BudgetedTrainer):
             sooner than the cycle alone.
         nuclei_loss: `NucleiLoss()` by default.
         type_loss: `TypeLoss()` by default. It is weighted as `nuclei` is.
+        cycle_every: the whole cycle, which costs about three supervised steps, is trained in one of this many steps.
+            The others train `to_target` alone, on the labelled crops.
+        restore_every: of those other steps, one in this many also has the restoring loss.
         common: the arguments of `BudgetedTrainer`.
     """
 
@@ -63,8 +67,13 @@ class AdversarialTrainer(BudgetedTrainer):
         weights: Mapping[str, float],
         nuclei_loss: nn.Module | None = None,
         type_loss: nn.Module | None = None,
+        cycle_every: int = 1,
+        restore_every: int = 1,
         **common: Any,
     ) -> None:
+        if not all(isinstance(period, int) and period > 0 for period in (cycle_every, restore_every)):
+            raise StainsegError("cycle_every and restore_every count steps; give whole numbers from 1")
+        self.cycle_every, self.restore_every = cycle_every, restore_every
         needed = {"to_target", "to_source", "cycle", *({"nuclei"} & set(to_target.decoders))}
         if not needed <= set(weights) <= needed | {"nuclei", "restore"}:
             raise StainsegError(
@@ -84,8 +93,21 @@ class AdversarialTrainer(BudgetedTrainer):
             dataset[0]  # raises if it offers no crop
 
     def _iteration(self, engine: Trainer, batch: Batch) -> dict[str, float]:  # type: ignore[override]
-        for network in self.networks.values():
-            network.train()
+        self.enter_training_mode()
+        step = self.state.iteration - 1
+        is_labelled = "nuclei" in self.to_target.decoders and "labelled" in batch
+        restores = bool(self.weights.get("restore")) and step % self.restore_every == 0
+        if step % self.cycle_every and (is_labelled or restores):
+            return self._train_generators(lambda: self._supervised_losses(batch, is_labelled, restores))
+        return self._train_cycle(batch)
+
+    def _train_generators(self, compute_losses: Callable[[], Losses]) -> dict[str, float]:
+        reported = self.descend("generators", compute_losses)
+        if self.anchor:
+            self.anchor.pull(self.optimizers["generators"].param_groups[0]["lr"])
+        return reported
+
+    def _train_cycle(self, batch: Batch) -> dict[str, float]:
         real = {domain: self.on_device(batch[domain]["image"]) for domain in ("source", "target")}
         fake: dict[str, torch.Tensor] = {}
 
@@ -105,11 +127,23 @@ class AdversarialTrainer(BudgetedTrainer):
             }
 
         self.discriminators.requires_grad_(False)
-        reported = self.descend("generators", generator_losses)
-        if self.anchor:
-            self.anchor.pull(self.optimizers["generators"].param_groups[0]["lr"])
+        reported = self._train_generators(generator_losses)
         self.discriminators.requires_grad_(True)
         return reported | self.descend("discriminators", discriminator_losses)
+
+    def _supervised_losses(self, batch: Batch, is_labelled: bool, restores: bool) -> Losses:
+        parts = [batch["labelled"]["image"]] if is_labelled else []
+        count = sum(map(len, parts))
+        images = self.on_device(torch.cat(parts + ([batch["target"]["restyled"]] if restores else [])))
+        features, losses = self.to_target.encode(images), {}
+        if is_labelled:
+            maps = _decode(self.to_target, "nuclei", images, features, slice(count))
+            losses |= self._losses_on_nuclei(maps, [batch["labelled"]], "source")
+            losses |= self._losses_on_types(maps, [batch["labelled"]], images[:count])
+        if restores:
+            restored = _decode(self.to_target, "stain", images, features, slice(count, None))
+            losses["restore"] = self.weights["restore"] * l1_loss(restored, self.on_device(batch["target"]["image"]))
+        return losses
 
     def _translate(self, batch: Batch, real: dict[str, torch.Tensor]) -> tuple[dict[str, torch.Tensor], ...]:
         """Both domains' fake and cycled images, and the losses on nuclei, on types and on restoring."""
@@ -118,8 +152,8 @@ class AdversarialTrainer(BudgetedTrainer):
         fake_source = _decode(self.to_source, "stain", real["target"], target_features, everything)
 
         # One pass for all that this generator sees, so that its batch norm learns one set of statistics.
-        streams = ["labelled", "source"] if has_nuclei and "labelled" in batch else ["source"]
-        with_labels = self.on_device(torch.cat([batch[name]["image"] for name in streams]))
+        streams = [batch["labelled"], batch["source"]] if has_nuclei and "labelled" in batch else [batch["source"]]
+        with_labels = self.on_device(torch.cat([crops["image"] for crops in streams]))
         restyled = self.on_device(batch["target"]["restyled"]) if self.weights.get("restore") else real["target"][:0]
         images = self.on_device(torch.cat([with_labels, fake_source, restyled]))
         features = self.to_target.encode(images)
@@ -133,20 +167,23 @@ class AdversarialTrainer(BudgetedTrainer):
         losses = {"restore": self.weights["restore"] * l1_loss(restored, real["target"])} if len(restored) else {}
         if has_nuclei:
             both = [torch.cat(pair) for pair in zip(fake_features, target_features, strict=True)]
-            maps = {
-                "source": (_decode(self.to_target, "nuclei", images, features, slice(len(with_labels))), streams),
-                "target": (_decode(self.to_source, "nuclei", restained, both, everything), ["source", "target"]),
-            }
-            for domain, (predicted, names) in maps.items():
-                wanted = torch.cat([batch[name]["label"] for name in names]).to(self.state.device)
-                for name, term in self.nuclei_loss(predicted, wanted).items():
-                    losses[f"{name}_{domain}"] = self.weights["nuclei"] * term
-            types = torch.cat([batch[name]["types"] for name in streams]).to(self.state.device)
-            starting_maps = self.anchor.starting_maps(with_labels) if self.anchor else None
-            for name, term in self.type_loss(maps["source"][0], types, starting_maps).items():
-                losses[name] = self.weights["nuclei"] * term
+            maps = _decode(self.to_target, "nuclei", images, features, slice(len(with_labels)))
+            reverse_maps = _decode(self.to_source, "nuclei", restained, both, everything)
+            losses |= self._losses_on_nuclei(maps, streams, "source")
+            losses |= self._losses_on_nuclei(reverse_maps, [batch["source"], batch["target"]], "target")
+            losses |= self._losses_on_types(maps, streams, with_labels)
         return (
             {"source": fake_source, "target": fake_target},
             {"source": cycled_source, "target": cycled_target},
             losses,
         )
+
+    def _losses_on_nuclei(self, maps: torch.Tensor, streams: list[Crops], domain: str) -> Losses:
+        wanted = torch.cat([crops["label"] for crops in streams]).to(self.state.device)
+        terms = self.nuclei_loss(maps, wanted)
+        return {f"{name}_{domain}": self.weights["nuclei"] * term for name, term in terms.items()}
+
+    def _losses_on_types(self, maps: torch.Tensor, streams: list[Crops], images: torch.Tensor) -> Losses:
+        types = torch.cat([crops["types"] for crops in streams]).to(self.state.device)
+        terms = self.type_loss(maps, types, self.anchor.starting_maps(images) if self.anchor else None)
+        return {name: self.weights["nuclei"] * term for name, term in terms.items()}

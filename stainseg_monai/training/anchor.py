@@ -1,6 +1,7 @@
 """The guard against forgetting, for a run that starts from trained weights."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ class Anchor:
         network: the network in training, which has just been given its starting weights.
         start: where those came from.
         retention: after each step, the inherited weights move this many learning rates of the way back to where they
-            began. It is weight decay towards the start; 0 turns it off.
+            began. It is weight decay towards the start; 0 turns it off, and infinity freezes those weights.
     """
 
     def __init__(self, network: EncoderDecoders, start: StartingModel, retention: float) -> None:
@@ -31,9 +32,18 @@ class Anchor:
             self._keeps_types = bool(start.types) and start.types == tuple(types_of(network))
             self._start = self._frozen_copy()
 
+    def freeze(self) -> None:
+        """With infinite retention, stop the inherited layers' gradients and statistics. Call it after `train()`."""
+        if self.retention == math.inf:
+            for path in {name.rpartition(".")[0] for name in self._inherited}:
+                layer = self._network.get_submodule(path)
+                layer.training = False
+                for parameter in layer.parameters(recurse=False):
+                    parameter.requires_grad_(False)
+
     @torch.no_grad()
     def pull(self, learning_rate: float) -> None:
-        if self._start is not None and self.retention:
+        if self._start is not None and 0 < self.retention < math.inf:
             inherited = set(self._inherited)
             for (name, now), then in zip(self._network.named_parameters(), self._start.parameters(), strict=True):
                 if name in inherited:

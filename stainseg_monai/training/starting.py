@@ -20,6 +20,7 @@ from stainseg_monai.training.run_folder import RunFolder
 KEPT_SETTINGS = ("mpp", "thresholds", "standardization")
 TYPE_HEAD = "decoders.nuclei.types."
 _TYPE_LOGITS = f"{TYPE_HEAD}1."
+_UNTUNED_THRESHOLDS = {"foreground": 0.5, "centre": 0.25}  # a shipped model's own suit its weights alone
 _OWN_LICENCE = "that of the training data"
 
 
@@ -56,6 +57,8 @@ class StartingModel:
     def settings(self) -> dict[str, Any]:
         """What the trained bundle's metadata takes over; None stands for an absent setting."""
         kept = {name: self._basis.settings.get(name) for name in KEPT_SETTINGS}
+        if self._basis is self._bundle:
+            kept["thresholds"] = {**kept["thresholds"], **_UNTUNED_THRESHOLDS}
         # A generator has to restain the pixels as they were scanned.
         return kept | ({"standardization": None} if self._bundle.spec.restains else {})
 
@@ -106,15 +109,26 @@ class StartingModel:
         return ModelSpec.from_metadata(metadata, architecture)
 
     def network(
-        self, architecture: Mapping[str, Any], keep_stain: bool = False, imagenet: Mapping[str, str] | None = None
+        self,
+        architecture: Mapping[str, Any],
+        keep_stain: bool | str = False,
+        imagenet: Mapping[str, str] | None = None,
     ) -> nn.Module:
-        """Build the network with its starting weights. A resumed run gets its weights from the checkpoint instead."""
+        """Build the network with its starting weights. A resumed run gets its weights from the checkpoint instead.
+
+        Args:
+            architecture: the network's class `name` and its arguments.
+            keep_stain: whether to go on from the start's restaining, or the name of another generator to go on from.
+            imagenet: the names of ImageNet weights, as for `load_imagenet`.
+        """
         network: Any = build_network(architecture)
         if not self.is_resumed:
             if imagenet:
                 load_imagenet(network, **imagenet)
             if self.init:
-                take_weights(network, self.init, keep_stain)
+                take_weights(network, self.init, bool(keep_stain))
+            if isinstance(keep_stain, str):
+                _take_stain_decoder(network, Bundle.find(keep_stain))
         return network
 
 
@@ -162,6 +176,13 @@ def shared_weights(network: EncoderDecoders, bundle: Bundle, keep_stain: bool = 
         if name in own and own[name].shape == tensor.shape
         if (keep_stain or ".stain.head." not in name) and (same_types or not name.startswith(_TYPE_LOGITS))
     }
+
+
+def _take_stain_decoder(network: EncoderDecoders, bundle: Bundle) -> None:
+    shared = {name: tensor for name, tensor in shared_weights(network, bundle, True).items() if ".stain." in name}
+    if "decoders.stain.head.weight" not in shared:
+        raise StainsegError(f"{bundle.weights}: has no stain decoder of this network's widths; change keep_stain")
+    network.load_state_dict(shared, strict=False)
 
 
 def take_weights(network: EncoderDecoders, bundle: Bundle, keep_stain: bool = False) -> EncoderDecoders:

@@ -58,7 +58,7 @@ class SegmentationTrainer(BudgetedTrainer):
         prepare_labels(self.loader, self.network)
 
     def _iteration(self, engine: Trainer, batch: dict[str, Any]) -> dict[str, float]:
-        self.network.train()
+        self.enter_training_mode()
         losses = self.descend("network", lambda: self._losses(batch["labelled"]))
         if self.anchor:
             self.anchor.pull(self.optimizer.param_groups[0]["lr"])

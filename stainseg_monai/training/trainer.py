@@ -164,6 +164,12 @@ class BudgetedTrainer(Trainer):
         if self.state.rank == 0 and self.best:
             print(self.verdict)
 
+    def enter_training_mode(self) -> None:
+        for network in self.networks.values():
+            network.train()
+        if self.anchor:
+            self.anchor.freeze()
+
     def on_device(self, images: torch.Tensor) -> torch.Tensor:
         return images.to(self.state.device, memory_format=torch.channels_last)
 

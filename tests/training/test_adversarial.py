@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from stainseg_monai import StainsegError
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.networks import AttCycle, FastNet, TransCycle
-from stainseg_monai.networks.loading import load_network
+from stainseg_monai.networks.loading import load_network, read_weights
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
 from stainseg_monai.training.starting import take_weights
@@ -90,6 +90,35 @@ def test_a_resumed_run_equals_an_uninterrupted_one(labelled, tmp_path):
         train(model, labelled, tmp_path / "cut", **steps, **at_step(4, power_cut))
     train(model, labelled, tmp_path / "cut", **steps)
     assert_same_networks(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_the_cycle_and_the_restoring_loss_come_only_in_their_steps(labelled, tmp_path):
+    settings = {"dataset_dir": labelled, "output_dir": tmp_path, "cycle_every": 4, "restore_every": 2}
+    trainer = training_config("stainseg_teacher", **TINY, **NARROW, **settings).get_parsed_content("train::trainer")
+    batch, losses = next(iter(trainer.loader)), []
+    for trainer.state.iteration in range(1, 6):
+        losses.append(trainer._iteration(trainer, batch))
+    assert ["cycle_source" in names for names in losses] == [True, False, False, False, True]
+    assert ["restore" in names for names in losses] == [True, False, True, False, True]
+    assert all("bce_source" in names for names in losses)
+
+
+def test_infinite_retention_freezes_what_was_inherited_and_trains_the_rest(labelled, tmp_path):
+    settings = {"init": "fast", "retention": float("inf"), "keep_last": True, "epochs": 1, "steps_per_epoch": 2}
+    train("teacher", labelled, tmp_path, **settings)
+    before, after = (read_weights(bundle.weights) for bundle in (Bundle.find("fast"), Bundle(tmp_path)))
+    assert all(torch.equal(tensor, after[name]) for name, tensor in before.items())
+    assert after["decoders.stain.head.weight"].any()
+    assert after["decoders.nuclei.ascent.levels.0.join.score.weight"].any()
+
+
+def test_a_stain_decoder_may_come_from_another_generator(tmp_path):
+    parser = training_config("stainseg_student", init="student", output_dir=tmp_path)
+    start, name = parser.get_parsed_content("start"), "decoders.stain.head.weight"
+    taken = start.network(parser["architecture"], "teacher").state_dict()[name]
+    assert torch.equal(taken, read_weights(Bundle.find("teacher").weights)[name])
+    with pytest.raises(StainsegError, match="has no stain decoder"):
+        start.network(parser["architecture"], "fast")
 
 
 @pytest.mark.parametrize(("gain", "verb"), [(2.0, "inverts"), (0.8, "erases")])

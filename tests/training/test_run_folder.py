@@ -70,7 +70,7 @@ def test_a_finished_run_says_so_and_changes_nothing(finished, labelled, caplog):
         ({"epochs": 3}, "epochs"),
         ({"minutes": 5}, "minutes"),
         ({"mpp": 0.4}, "images or labels"),
-        ({"train::preprocessing::transforms::4::prob": 0.5}, "the augmentation"),
+        ({"train::preprocessing::transforms::6::prob": 0.5}, "the augmentation"),
         ({"loss::dice": 3}, "the losses"),
     ],
 )

@@ -11,11 +11,14 @@ from PIL import Image
 from stainseg_monai import Analyzer
 from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.core.ownership import Guard
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training import PseudoLabels, SegmentationTrainer
 from stainseg_monai.training.data.fields import load_fields
 from stainseg_monai.workflows.pseudo_labelling.rules import RULES, Evidence
+from stainseg_monai.workflows.three_sgan.plan import Plan
+from stainseg_monai.workflows.three_sgan.record import Record
 from tests.training.helpers import (
     CONFIGS,
     assert_same_networks,
@@ -130,6 +133,17 @@ def test_self_training_from_no_weights_is_an_overlay(adapt, tmp_path):
     assert adapt(tmp_path / "out", sections, "--init=none") == 0
     assert [row["stage"] for row in rows(tmp_path / "out/stages.csv")] == ["teacher", "distilled"]
     assert list(checkpoint(tmp_path / "out/training/teacher")["networks"]) == ["network"]
+    assert Bundle(tmp_path / "out").architecture == Bundle(tmp_path / "out/training/teacher").architecture
+
+
+@pytest.mark.parametrize("stored", [{}, {"format": 2, "identity": {}}])
+def test_a_run_that_0_3_0_began_keeps_its_settings_however_often_it_resumes(stored, tmp_path):
+    if stored:
+        (tmp_path / "training").mkdir()
+        Guard().write(tmp_path / "training/3sgan.json", json.dumps(stored).encode())
+    Record(tmp_path).begin({}, "distilled", [])
+    plan = Plan(tmp_path, tmp_path, from_shipped=False, as_in_format_2=Record(tmp_path).began_before_format_3)
+    assert ("crop_size" in plan.training("teacher", None)[1]) == (not stored)
 
 
 def test_a_bad_label_stops_the_command_before_it_writes(adapt, labelled, tmp_path, capsys):

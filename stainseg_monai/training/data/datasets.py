@@ -16,6 +16,9 @@ from stainseg_monai.io.sources import files_of
 from stainseg_monai.training.data.classes import classes_in, type_map
 from stainseg_monai.training.data.fields import Field, as_field, load_fields
 from stainseg_monai.training.data.fingerprints import digest_of_fields
+from stainseg_monai.transforms.palette import palette_of
+
+_MAX_PALETTES = 400
 
 
 class FieldDataset(Dataset):
@@ -111,7 +114,16 @@ class CropDataset(FieldDataset):
     def __getitem__(self, index: int) -> Field:
         self._random.seed([self.seed, index])
         chosen = np.searchsorted(self._cumulative_weights, self._random.rand() * self._cumulative_weights[-1])
-        return self.transform(self.fields[chosen])
+        field = self.fields[chosen]
+        if "palette" not in field:
+            field["palette"] = palette_of(field["image"])
+        return self.transform(field)
+
+
+def palettes_of(fields: Sequence[Field], standardization: str | None = None) -> list[np.ndarray]:
+    """The colours of listed fields, for `RandPaletted`. Of very many, an even sample is taken."""
+    sample = fields[:: 1 + len(fields) // _MAX_PALETTES]
+    return [palette_of(field["image"]) for field in load_fields(sample, standardization)]
 
 
 class CropLoader:

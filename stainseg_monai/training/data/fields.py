@@ -7,7 +7,7 @@ A listed field is a dictionary with a `source`, which is a `Source`. It may also
 - `patient`: a key that fields of one patient share;
 - `class_names`: new names for the classes in its labels;
 - `part`: "train" or "validation", where one field has to serve both;
-- `restain_to`: a saved reference stain to normalize it to;
+- `restain_to`: a saved reference stain to normalize it to, by the guided method;
 - `model_labelled`: true if a model made its labels.
 
 Loading adds `image` (H×W×3 uint8), `pixel_size`, and `digest`, which identifies all that was read. A labelled field
@@ -17,21 +17,24 @@ also gets `label` (H×W ids, negative where unannotated) and `nuclei_labels`, th
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stainseg_monai.analysis.normalizers import Normalizer, open_normalizer
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
+from stainseg_monai.core.options import Options
 from stainseg_monai.io.annotations.annotations import UNANNOTATED
 from stainseg_monai.io.annotations.fields import FieldLabels, read_field_labels
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.io.slides.slide import Slide, check_untiled_size
 from stainseg_monai.io.sources import Source
 from stainseg_monai.stain.density import SCANNER_GLASS
-from stainseg_monai.stain.reference import Reference
+from stainseg_monai.stain.guided import GUIDED
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.standardization import fit_standardization
 
@@ -67,11 +70,15 @@ def load_fields(items: Iterable[Field], standardization: str | None = None) -> I
         items: listed fields.
         standardization: the model's, from its metadata. As in a run, it is fitted to the whole image, not the field.
     """
+    normalizer_to = cache(lambda stain: open_normalizer(Options(normalizer=GUIDED, reference=stain, device="cpu")))
     for source, group in groupby(items, key=lambda item: item["source"]):
         with source.open() as slide:
             standardize = standardizer(slide, standardization)
             for item in group:
-                yield _keep_part(_prepared(_read(slide, item), standardize))
+                field = _read(slide, item)
+                stain = field.get("restain_to")
+                rgb = _restained(field, normalizer_to(stain)) if stain else standardize(field["image"])
+                yield _keep_part({**field, "image": rgb})
 
 
 def standardizer(slide: Slide, standardization: str | None) -> Callable[[np.ndarray], np.ndarray]:
@@ -107,19 +114,12 @@ def _check_sizes(path: Path | None, labels: np.ndarray, pixel_size: PixelSize) -
         )
 
 
-def _prepared(field: Field, standardize: Callable[[np.ndarray], np.ndarray]) -> Field:
-    """Give a field's pixels the colours that the network is to see."""
-    if "restain_to" in field:
-        return {**field, "image": _in_stain(field["image"], Reference.open(field["restain_to"]))}
-    return {**field, "image": standardize(field["image"])}
-
-
-def _in_stain(rgb: np.ndarray, reference: Reference) -> np.ndarray:
-    """Normalize by Vahadane's method, and brighten the glass to a scanner's."""
-    sample = ColourSample.of(open_slide(rgb))
-    colour_map = reference.colour_map(sample, "vahadane")
-    brighter = np.maximum(SCANNER_GLASS / np.maximum(sample.glass, 1), 1)
-    return ((colour_map(rgb) if colour_map else rgb) * brighter).clip(0, 255).astype(np.uint8)
+def _restained(field: Field, normalizer: Normalizer) -> np.ndarray:
+    """The glass is first brightened to a scanner's, or a dim image would stay darker than the reference."""
+    glass = ColourSample.of(open_slide(field["image"])).glass
+    brighter = field["image"] * np.maximum(SCANNER_GLASS / np.maximum(glass, 1), 1)
+    slide = open_slide(brighter.clip(0, 255).astype(np.uint8))
+    return normalizer.fit(slide, ColourSample.of(slide), field["pixel_size"]).read_whole()
 
 
 def _keep_part(field: Field) -> Field:

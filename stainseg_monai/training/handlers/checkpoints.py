@@ -92,7 +92,9 @@ def _recipe(trainer: BudgetedTrainer) -> Iterator[tuple[str, Any]]:
     for name, dataset in trainer.loader.datasets.items():
         yield f"the training images or labels/{name}", dataset.digest
         steps = getattr(getattr(dataset, "transform", None), "transforms", ())
-        yield f"the augmentation/{name}", [type(step).__name__ for step in steps]
+        # A step that never applies is not listed, so that a release may add one without disowning stopped runs.
+        active = [type(step).__name__ for step in steps if getattr(step, "prob", 1)]
+        yield f"the augmentation/{name}/steps", active
         for step in steps:
             yield from _numbers(f"the augmentation/{name}/{type(step).__name__}", step)
     for name, optimizer in trainer.optimizers.items():

@@ -59,7 +59,6 @@ RULES = {
     "all": Rule(lambda _: None),
 }
 DEFAULT_RULE = "agreement"
-FROM_SCRATCH_RULE = "generous"
 
 
 def rule_named(name: str) -> Rule:

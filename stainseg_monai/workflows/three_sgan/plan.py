@@ -8,10 +8,12 @@ from typing import Any
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.training.launch import read_overlay, training_config, unknown_setting
-from stainseg_monai.workflows.pseudo_labelling.rules import DEFAULT_RULE, FROM_SCRATCH_RULE, rule_named
+from stainseg_monai.workflows.pseudo_labelling.rules import DEFAULT_RULE, rule_named
+from stainseg_monai.workflows.three_sgan import from_scratch
 
 HELD_OUT = 0.2  # of the patients, for validation and again for testing
 _MODELS = {"teacher": "teacher", "student": "student", "distilled": "fast"}  # the shipped model of each stage
+_TIME_SHARES = {"teacher": 0.27, "student": 0.25, "distilled": 0.38}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Plan:
         config: a YAML file with a section for any of `teacher`, `student`, `distilled` and `pseudo_labels`. A stage's
             section holds settings for its train.yaml, or names an overlay file; null leaves the stage out.
         device: where to train.
+        as_in_format_2: train as 0.3.0 and earlier releases did, for a run that one of them began.
     """
 
     labelled: Path
@@ -40,6 +43,7 @@ class Plan:
     from_shipped: bool = True
     config: Path | None = None
     device: str = "auto"
+    as_in_format_2: bool = False
 
     @cached_property
     def sections(self) -> dict[str, Any]:
@@ -61,11 +65,17 @@ class Plan:
     @cached_property
     def selection(self) -> dict[str, Any]:
         """The `rule` for keeping model-labelled patches, and the `limit` on their number."""
-        defaults = {"rule": DEFAULT_RULE if self.from_shipped else FROM_SCRATCH_RULE, "limit": None}
+        rule = "generous" if self.as_in_format_2 and not self.from_shipped else DEFAULT_RULE
+        defaults = {"rule": rule, "limit": None}
         for name in (given := self.sections["pseudo_labels"] or {}):
             if name not in defaults:
                 raise unknown_setting(str(name), defaults)
         return defaults | given
+
+    @property
+    def time_shares(self) -> dict[str, float]:
+        """Each stage's share of the run's time. The rest is for labelling."""
+        return _TIME_SHARES if self.from_shipped else from_scratch.TIME_SHARES
 
     def check(self) -> None:
         """Refuse a misspelt setting of any stage before the first one starts."""
@@ -92,8 +102,12 @@ class Plan:
         }
         if self.from_shipped:
             settings |= {"init": f"shipped:{model}", "learning_rate": 0.0015}
+        elif self.as_in_format_2:
+            settings |= {"init": previous, "retention": 0} | ({} if model == "fast" else {"keep_stain": True})
         else:
-            settings |= {"init": previous, "retention": 0}  # the stage before knows nothing but this run's data
+            settings |= from_scratch.stage_settings(model, previous)
         if model != "fast":
-            settings |= {"unlabelled_dir": self.unlabelled, "keep_stain": not self.from_shipped}
+            settings["unlabelled_dir"] = self.unlabelled
+        # What the user's section replaces whole, such as `optimizer`, keeps none of our arguments.
+        settings = {key: value for key, value in settings.items() if key.partition("::")[0] not in own}
         return f"stainseg_{model}", settings | further | own

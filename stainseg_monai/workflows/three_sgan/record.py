@@ -9,7 +9,7 @@ from stainseg_monai.core.ownership import Guard
 from stainseg_monai.training.data.fingerprints import digest_of
 from stainseg_monai.training.run_folder import THREE_SGAN_RECORD, other_run, require_empty
 
-RECORD_FORMAT = 2
+RECORD_FORMAT = 3
 
 
 class Record:
@@ -19,6 +19,7 @@ class Record:
         finished: the names of the steps that are done.
         seconds: the time that had been spent when the last of them ended.
         began_in_format_1: whether 0.2.0 began the run. Such a run keeps the splits that it had.
+        began_before_format_3: whether 0.3.0 or an earlier release began it. Such a run keeps its stages' settings.
     """
 
     def __init__(self, output: Path) -> None:
@@ -27,6 +28,7 @@ class Record:
         self.finished: list[str] = self._stored.get("finished", [])
         self.seconds: float = self._stored.get("seconds", 0.0)
         self.began_in_format_1 = self._stored.get("format") == 1 or self._stored.get("began_in_format_1", False)
+        self.began_before_format_3 = self._stored.get("began_before_format_3", bool(self._stored))
         self._identity: dict[str, str] = {}
 
     def _read(self) -> dict[str, Any]:
@@ -63,6 +65,7 @@ class Record:
         self._save()
 
     def _save(self) -> None:
-        progress = {"seconds": self.seconds, "finished": self.finished, "began_in_format_1": self.began_in_format_1}
-        content = {"format": RECORD_FORMAT, "identity": self._identity, **progress}
+        progress = {"seconds": self.seconds, "finished": self.finished}
+        origin = {"began_in_format_1": self.began_in_format_1, "began_before_format_3": self.began_before_format_3}
+        content = {"format": RECORD_FORMAT, "identity": self._identity, **progress, **origin}
         Guard().write(self._file, json.dumps(content, indent=2).encode())

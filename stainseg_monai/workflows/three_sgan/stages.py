@@ -1,6 +1,7 @@
 """Run 3SGAN's stages one after another within one budget of time, and compare their models."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from stainseg_monai.core.bundle import Bundle
@@ -26,7 +27,6 @@ from stainseg_monai.workflows.three_sgan.record import Record
 
 logger = logging.getLogger(__name__)
 
-_TIME_SHARES = {"teacher": 0.27, "student": 0.25, "distilled": 0.38}
 _LABELLING_SHARE = 0.05
 _MAX_PATCHES = 600
 _SHIPPED = "fast, as shipped"
@@ -42,7 +42,8 @@ class ThreeSgan:
     """
 
     def __init__(self, plan: Plan, output: Path, budget: Budget) -> None:
-        self._plan, self._output, self._budget, self._record = plan, output, budget, Record(output)
+        self._output, self._budget, self._record = output, budget, Record(output)
+        self._plan = replace(plan, as_in_format_2=self._record.began_before_format_3)
         budget.spent_before += self._record.seconds
 
     def run(self) -> tuple[str, Verdict]:
@@ -91,7 +92,7 @@ class ThreeSgan:
     def _seconds_for(self, share: float) -> float:
         """`share` of the time that is left, among the steps that are left."""
         stages, finished = self._plan.stages, self._record.finished
-        total = sum(_TIME_SHARES[stage] for stage in stages if stage not in finished)
+        total = sum(self._plan.time_shares[stage] for stage in stages if stage not in finished)
         total += _LABELLING_SHARE * sum(f"{stage}_labels" not in finished for stage in stages[1:])
         return max(0.01, 0.98 * self._budget.left * share / total)
 
@@ -108,7 +109,7 @@ class ThreeSgan:
         if stage in self._record.finished:
             return
         logger.info("Training the %s model", stage)
-        stored, seconds = RunFolder(self._folder(stage)).stored, self._seconds_for(_TIME_SHARES[stage])
+        stored, seconds = RunFolder(self._folder(stage)).stored, self._seconds_for(self._plan.time_shares[stage])
         self._budget.spent_before += stored.get("seconds", 0.0)
         length = {"epochs": 16} if self._budget.minutes is None else {"epochs": 10_000, "minutes": seconds / 60}
         places = {"pseudo_labels": labels, "output_dir": self._folder(stage)}
