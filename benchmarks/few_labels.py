@@ -1,19 +1,22 @@
 """3SGAN with 2 of MoNuSeg's 37 training images labelled: python benchmarks/few_labels.py [PAIR...]
 
-The baseline and the whole of 3SGAN get the same minutes, and both start from no weights.
+The baseline and the whole of 3SGAN get the same CPU time, and both start from no weights. The baseline has 3SGAN's
+steps and augmentation, so what it lacks is the unlabelled images.
 """
 
 import sys
 from pathlib import Path
 
-from common import DATA, print_table, stainseg
+from common import DATA, print_table
 from few_label_data import monuseg_pair
+from few_label_runs import on_cpu_time
 
 from stainseg_monai import Analyzer
 from stainseg_monai.io.manifest import read_manifest
 from stainseg_monai.workflows.evaluation import score_model
+from stainseg_monai.workflows.three_sgan.from_scratch import stage_settings
 
-MINUTES = 12
+MINUTES = 9
 
 
 def train(pair: int) -> dict[str, Path]:
@@ -21,11 +24,10 @@ def train(pair: int) -> dict[str, Path]:
     baseline, adapted = labelled.parent / "baseline", labelled.parent / "3sgan"
     options = {"labelled": labelled, "minutes": MINUTES}
     reference = read_manifest(labelled)[0].image
-    stainseg(
+    on_cpu_time(
         "train", "3sgan", unlabelled=unlabelled, reference=reference, mpp=0.25, init="none", output=adapted, **options
     )
-    if not baseline.exists():
-        stainseg("train", "fast", output=baseline, **options)
+    on_cpu_time("train", "fast", output=baseline, settings=stage_settings("fast"), **options)
     stages = {stage: adapted / "training" / stage for stage in ("teacher", "student")}
     return {"labelled only": baseline, **stages, "distilled": adapted}
 

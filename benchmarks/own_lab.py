@@ -1,25 +1,24 @@
-"""Does a lab with four labelled fields and fifteen minutes beat `fast`? python benchmarks/own_lab.py
+"""Does a lab with four labelled fields and a few CPU-minutes beat `fast`? python benchmarks/own_lab.py [MINUTES]
 
 CoNSeP stands for the lab: four training images with labels, the other 23 without, and its test split to score on.
 """
 
-import time
+import sys
 
-from common import DATA, WORK, print_table, stainseg
+from common import DATA, WORK, print_table
 from few_label_data import in_fixed_order, write_lab
+from few_label_runs import on_cpu_time
 
 from stainseg_monai import Analyzer
 from stainseg_monai.metrics.segmentation import SEGMENTATION_SCORES
 from stainseg_monai.workflows.evaluation import score_model
 
 
-def main() -> None:
+def main(minutes: str = "15") -> None:
     entries, output = in_fixed_order("consep"), WORK / "own_lab" / "3sgan"
     labelled, unlabelled = write_lab(output.parent, entries[:4], entries[4:])
-    started = time.monotonic()
-    options = {"reference": entries[0].image, "mpp": 0.25, "minutes": 15, "output": output}
-    stainseg("train", "3sgan", labelled=labelled, unlabelled=unlabelled, **options)
-    print(f"The command took {(time.monotonic() - started) / 60:.1f} minutes.\n")
+    options = {"reference": entries[0].image, "mpp": 0.25, "minutes": minutes, "output": output}
+    on_cpu_time("train", "3sgan", labelled=labelled, unlabelled=unlabelled, **options)
     rows = [
         [
             name,
@@ -31,4 +30,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

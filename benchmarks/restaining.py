@@ -7,7 +7,8 @@ Against real scans: the same models tuned, unpaired, from Aperio to Hamamatsu, a
 from collections.abc import Iterable
 
 import numpy as np
-from common import DATA, WORK, print_table, stainseg
+from common import DATA, WORK, print_table
+from few_label_runs import on_cpu_time
 from normalizers import cases, normalized
 
 from stainseg_monai import Analyzer
@@ -51,7 +52,7 @@ def main() -> None:
             "unlabelled": MITOS / "train/aperio",
             "reference": MITOS / "train/hamamatsu",
         }
-        stainseg("train", name, **data, init=name, mpp=MPP, minutes=MINUTES, output=WORK / "mitos" / name)
+        on_cpu_time("train", name, **data, init=name, mpp=MPP, minutes=MINUTES, output=WORK / "mitos" / name)
         outputs[name] = restained(WORK / "mitos" / name, aperio)
     print_table(
         ["Against Hamamatsu", "RMSE", "PSNR", "SSIM"], [[n, *mean_scores(o, hamamatsu)] for n, o in outputs.items()]
