@@ -7,7 +7,7 @@ default_mpp: null          # the same, but only for images whose file records no
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
 model_name: null           # the trained model's name in reports; if null, `trained-` and the start of its checksum
 init: null                 # start from a shipped model or a bundle's folder
-retention: 10              # how strongly the weights are drawn back to init's, against forgetting; 0 for not at all
+retention: 10              # how strongly the weights are drawn back to init's, against forgetting; 0 is not at all, .inf freezes
 keep_last: false           # keep the last weights, and not the best on validation
 classes: null              # new names for the labels' classes, as in 1=immune,2=epithelial, or a file of them
 types: null                # the types to learn; if null, init's, or the labels' classes if any is new to it
@@ -24,6 +24,9 @@ crop_size: 128
 learning_rate: 0.004
 stain_strength: 1.0
 chromatin_prob: 0.35
+max_zoom: 1.3              # crops are enlarged or reduced by up to this factor
+painting_prob: 0.0         # the share of crops that get a cluster of made-up nuclei
+palette_prob: 0.0          # the share of crops that take the colours of a model-labelled patch
 harsh_scanner_prob: 0.0
 num_workers: 0
 seed: 0
@@ -40,6 +43,7 @@ imports:
   - $from stainseg_monai.training import leave_processes
   - $from stainseg_monai.training import mixed
   - $from stainseg_monai.training import open_reference
+  - $from stainseg_monai.training import palettes_of
   - $from stainseg_monai.training import reference_digest
   - $from stainseg_monai.training import without_types
 bundle: $open_bundle(@bundle_root)
@@ -66,6 +70,7 @@ spec: $@start.spec(@trained_architecture, @network)
 anchor: {_target_: stainseg_monai.training.Anchor, network: "@network", start: "@start", retention: "@retention"}
 loss: {_target_: stainseg_monai.training.NucleiLoss}
 type_loss: {_target_: stainseg_monai.training.TypeLoss}
+palettes: $palettes_of(@pseudo.labelled if @palette_prob else [], @start.standardization)
 network: $@start.network(@trained_architecture).to(@device)
 optimizer: {_target_: stainseg_monai.training.Muon, params: $@network.parameters(), lr: "@learning_rate"}
 
@@ -73,8 +78,10 @@ train:
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp}
+      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp, scale: "@max_zoom"}
       - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
+      - {_target_: stainseg_monai.transforms.RandNucleid, prob: "@painting_prob"}
+      - {_target_: stainseg_monai.transforms.RandPaletted, palettes: "@palettes", prob: "@palette_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandHarshScannerd, prob: "@harsh_scanner_prob"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
@@ -105,6 +112,9 @@ train:
         learning_rate: "@learning_rate"
         stain_strength: "@stain_strength"
         chromatin_prob: "@chromatin_prob"
+        max_zoom: "@max_zoom"
+        painting_prob: "@painting_prob"
+        palette_prob: "@palette_prob"
         seed: "@seed"
         batch_size: "@batch_size"
         harsh_scanner_prob: "@harsh_scanner_prob"

@@ -7,7 +7,7 @@ default_mpp: null          # the same, but only for images whose file records no
 minutes: null              # a limit on wall-clock time; the schedule shrinks to fit
 model_name: null           # the trained model's name in reports; if null, `trained-` and the start of its checksum
 init: null                 # start from a shipped model or a bundle's folder
-retention: 10              # how strongly the weights are drawn back to init's, against forgetting; 0 for not at all
+retention: 10              # how strongly the weights are drawn back to init's, against forgetting; 0 is not at all, .inf freezes
 keep_last: false           # keep the last weights, and not the best on validation
 classes: null              # new names for the labels' classes, as in 1=immune,2=epithelial, or a file of them
 types: null                # the types to learn; if null, init's, or the labels' classes if any is new to it
@@ -17,20 +17,26 @@ validation_share: 0.1      # of the patients
 test_share: 0.0
 shares: null               # each set's part in training, by folder name; equal if null
 unlabelled_dir: null       # tiles or slides in the source stains
-reference: null            # images in the target stain; if null, source patches mapped to this bundle's
+reference: null            # images in the target stain; if null, source patches that `guided` maps to this bundle's
 max_patches: 600           # of each of those two, held in memory
-keep_stain: false          # go on from init's restaining, not from the identity
+keep_stain: false          # go on from init's restaining, or that of the generator named here, not from the identity
 imagenet: null             # the names of ImageNet weights to start from
 epochs: 24
 steps_per_epoch: 250
 batch_sizes: {labelled: 6, source: 2, target: 2}
 loss_weights: {to_target: 2, to_source: 1, cycle: 15, nuclei: 20, restore: 60}
+cycle_every: 1             # the steps between train the generator on the labelled crops alone, at a third of the cost
+restore_every: 1           # one in this many of those steps also has the restoring loss
+restyle_strength: 1.5      # how far a target crop's stain is disturbed for that loss
 discriminator: {width: 24, layers: 2}
 discriminator_learning_rate: 0.0005
 crop_size: 128
 learning_rate: 0.004
 stain_strength: 1.0
 chromatin_prob: 0.35
+max_zoom: 1.3              # crops are enlarged or reduced by up to this factor
+painting_prob: 0.0         # the share of crops that get a cluster of made-up nuclei
+palette_prob: 0.0          # the share of crops that take the colours of an unlabelled patch
 num_workers: 0
 seed: 0
 device_name: auto
@@ -46,6 +52,7 @@ imports:
   - $from stainseg_monai.training import leave_processes
   - $from stainseg_monai.training import mixed
   - $from stainseg_monai.training import open_reference
+  - $from stainseg_monai.training import palettes_of
   - $from stainseg_monai.training import reference_digest
   - $from stainseg_monai.training import without_types
   - $from stainseg_monai.training import tissue_patches
@@ -78,6 +85,7 @@ unlabelled: $tissue_patches(@unlabelled_dir, @max_patches, @mpp, @default_mpp, t
 in_target_stain: >-
   $tissue_patches(@reference, @max_patches, @mpp, @default_mpp) if @reference
   else [dict(field, restain_to=str(@bundle.reference_file)) for field in (@unlabelled + @fields.train)[::8]]
+palettes: $palettes_of(@unlabelled if @palette_prob else [])
 network: $@start.network(@trained_architecture, @keep_stain, @imagenet).to(@device)
 reverse_network: $@start.network(without_types(@trained_architecture), False, @imagenet).to(@device)
 discriminators: "$torch.nn.ModuleDict({name: PatchGAN(**@discriminator) for name in ('source', 'target')}).to(@device)"
@@ -89,8 +97,10 @@ train:
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp}
+      - {_target_: stainseg_monai.transforms.RandFieldCropd, size: "@crop_size", model_mpp: $@start.mpp, scale: "@max_zoom"}
       - {_target_: stainseg_monai.transforms.RandChromatind, prob: "@chromatin_prob"}
+      - {_target_: stainseg_monai.transforms.RandNucleid, prob: "@painting_prob"}
+      - {_target_: stainseg_monai.transforms.RandPaletted, palettes: "@palettes", prob: "@palette_prob"}
       - {_target_: stainseg_monai.transforms.RandStaind, strength: "@stain_strength"}
       - {_target_: stainseg_monai.transforms.RandGlassd}
       - {_target_: stainseg_monai.transforms.RandScannerd}
@@ -120,7 +130,8 @@ train:
       _target_: Compose
       transforms:
         - "%train::preprocessing::transforms::0"
-        - {_target_: stainseg_monai.transforms.RandStaind, strength: 1.5, into: restyled}
+        - {_target_: stainseg_monai.transforms.RandPaletted, palettes: "@palettes", prob: "@palette_prob", into: restyled}
+        - {_target_: stainseg_monai.transforms.RandStaind, keys: restyled, strength: "@restyle_strength"}
         - {_target_: stainseg_monai.transforms.NucleiTargetsd}
     mpp: "@mpp"
     seed: $@seed + 2000
@@ -142,11 +153,17 @@ train:
         learning_rate: "@learning_rate"
         stain_strength: "@stain_strength"
         chromatin_prob: "@chromatin_prob"
+        max_zoom: "@max_zoom"
+        painting_prob: "@painting_prob"
+        palette_prob: "@palette_prob"
         seed: "@seed"
         keep_stain: "@keep_stain"
         imagenet: "@imagenet"
         batch_sizes: "@batch_sizes"
         loss_weights: "@loss_weights"
+        cycle_every: "@cycle_every"
+        restore_every: "@restore_every"
+        restyle_strength: "@restyle_strength"
         discriminator: "@discriminator"
         discriminator_learning_rate: "@discriminator_learning_rate"
         init: $@start.identity
@@ -176,6 +193,8 @@ train:
     discriminator_optimizer: "@discriminator_optimizer"
     nuclei_loss: "@loss"
     weights: "@loss_weights"
+    cycle_every: "@cycle_every"
+    restore_every: "@restore_every"
     type_loss: "@type_loss"
     anchor: "@anchor"
     keep_last: "@keep_last"
