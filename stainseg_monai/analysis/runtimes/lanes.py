@@ -71,7 +71,7 @@ class Lanes:
             if not self._waiting:
                 return  # an earlier batch took the tile along
             first = self._waiting[0]
-            most = max(1, self._batch_pixels // first.inputs[0][..., 0].numel())
+            most = max(1, self._batch_pixels // max(1, first.inputs[0][..., 0].numel()))
             batch = list(filter(first.is_like, self._waiting))[:most]
             self._waiting = [request for request in self._waiting if request not in batch]
         self._carry(batch)
