@@ -25,8 +25,9 @@ def die_unless(state, marker):
 
 
 def work_for_ever(state, folder):
-    (file := Path(folder) / str(os.getpid())).touch()
+    file = Path(folder) / str(os.getpid())
     try:
+        file.touch()
         while True:
             time.sleep(0.01)
     finally:
