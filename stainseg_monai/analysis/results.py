@@ -64,7 +64,7 @@ class TileResult:
 
     def normalized_in(self, box: Box) -> np.ndarray:
         """The normalized pixels of a part of the window. With a colour map, the rest costs nothing."""
-        if self.recolour and self._normalized is None:
+        if self.recolour and self._normalized is None and box != self.window:
             return self.recolour(self.raw[box.within(self.window)])
         return self.normalized[box.within(self.window)]
 

@@ -7,8 +7,8 @@ import numpy as np
 
 NODES = 33
 _LEVELS = 128
-_FIXED_POINT = 16
-_STRIP_PIXELS, _WORTH_A_TABLE = 2**18, 6_000_000
+_FRACTION_BITS = 4
+_STRIP_PIXELS, _WORTH_A_TABLE = 2**16, 8_000_000
 _MIN_ROW, _USUAL_ROW, _MAX_ROW = 16, 256, 32766
 _SAME_COLOUR, _DARKEST_GLASS = 0.01, 200
 
@@ -53,6 +53,10 @@ class ColourTable:
     def __getstate__(self) -> dict:
         return {**vars(self), "_pixels_mapped": 0, "_planes": None, "_table": None}
 
+    def expect(self, pixels: int) -> None:
+        """Say how many pixels are to come, so that a table of all colours, if it pays, serves from the first."""
+        self._pixels_mapped += pixels
+
     def once(self, rgb: np.ndarray) -> np.ndarray:
         """Map the only pixels that this table will see, which a subclass may do faster."""
         return self(rgb)
@@ -62,7 +66,8 @@ class ColourTable:
         if rgb.ndim != 3 or rgb.shape[1] < _MIN_ROW or rgb.shape[1] > _MAX_ROW:
             return self._map_in_rows(rgb)
         mapped = np.empty(rgb.shape, np.uint8)
-        rows = _STRIP_PIXELS // rgb.shape[1]  # strips stay in the processor's cache
+        # Strips stay in the processor's cache, and looking up needs less room than interpolating.
+        rows = _STRIP_PIXELS * (1 if self._table is None else 2) // rgb.shape[1]
         for top in range(0, len(rgb), rows):
             strip = rgb[top : top + rows]
             if self._is_unchanged(strip):
@@ -119,8 +124,9 @@ class ColourTable:
     def _blue_planes(self) -> np.ndarray:
         """For each even level of blue, the green × red nodes in fixed point, with a fourth channel for speed."""
         if self._planes is None:
-            channels = np.ascontiguousarray(self.outputs.T, np.float32)
-            fixed = cv2.addWeighted(channels, _FIXED_POINT, channels, 0, 0, dtype=cv2.CV_16U)[:, None]
+            channels, one = np.ascontiguousarray(self.outputs.T, np.float32).clip(0, 255), 2**_FRACTION_BITS
+            # Half a level is added, so that dropping the fraction later rounds.
+            fixed = cv2.addWeighted(channels, one, channels, 0, one / 2, dtype=cv2.CV_16U)[:, None]
             grid = cv2.merge([*fixed, fixed[0]])
             stretch = np.array([[1, 0, 0], [0, 2 * (self.nodes - 1) / 255, 0]])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -149,4 +155,5 @@ def _positions(nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _bilinear(nodes: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return cv2.convertScaleAbs(cv2.remap(nodes, columns, rows, cv2.INTER_LINEAR), alpha=1 / _FIXED_POINT)
+    fixed = cv2.remap(nodes, columns, rows, cv2.INTER_LINEAR)
+    return np.right_shift(fixed, _FRACTION_BITS, out=fixed).astype(np.uint8)

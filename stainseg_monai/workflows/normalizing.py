@@ -185,6 +185,8 @@ def _is_small(image: Path) -> bool:
 def _write_pyramid(path: Path, fitted: FittedNormalizer, pixel_size: PixelSize | None, tile: int, threads: int) -> None:
     bounds = fitted.slide.bounds
     boxes = (cell.clip(bounds) for cell in bounds.cells(tile, tile))
+    if fitted.colour_map:
+        fitted.colour_map.expect(bounds.area)
     is_lossy = bounds.area > MAX_PLAIN_TIFF_PIXELS
     with closing(PyramidWriter(path, bounds, pixel_size, colour=True, lossy=is_lossy)) as writer:
         for piece in map_in_order(lambda box: writer.encoder.encode(box, fitted.read(box)), boxes, threads):

@@ -135,7 +135,7 @@ def test_every_way_to_apply_a_map_gives_the_same_pixels(analyzer, tissue):
     rgb = np.random.default_rng(0).integers(0, 256, (200, 301, 3), np.uint8)
     interpolated = colour_map(rgb)
     assert gap(colour_map.once(tissue[0][:99, :99]), colour_map(tissue[0][:99, :99])).max() <= 1
-    colour_map(np.zeros((2500, 2500, 3), np.uint8))  # enough pixels for the table of all colours
+    colour_map.expect(10**9)  # enough pixels for the table of all colours
     assert np.array_equal(colour_map(rgb), interpolated)
 
 

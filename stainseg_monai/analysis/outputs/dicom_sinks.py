@@ -11,6 +11,7 @@ from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box
 from stainseg_monai.io.dicom.detection import HAS_EXTRA
+from stainseg_monai.io.pyramid_tiles import PyramidEncoder
 from stainseg_monai.io.slides.slide import Slide
 from stainseg_monai.nuclei.measurements import Table
 from stainseg_monai.nuclei.types import as_rgb, type_colours
@@ -110,11 +111,11 @@ class SegmentationSink(Sink):
 class DicomNormalizedSink(NormalizedSink):
     file_name = LEVEL_FILES[0]
 
-    def prepare(self) -> None:
+    def _make_encoder(self) -> PyramidEncoder:
         as_dicom_source(self.analysis.slide)
         from stainseg_monai.io.dicom.pyramid import dicom_encoder
 
-        self._encoder = dicom_encoder(self.bounds, self.is_lossy)
+        return dicom_encoder(self.bounds, self.is_lossy)
 
     def start(self) -> None:
         derivation = _derivation(self)

@@ -10,7 +10,7 @@ from stainseg_monai.analysis.results import TileResult
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import Box, PixelSize
 from stainseg_monai.io.pyramid import PyramidWriter, tiff_encoder
-from stainseg_monai.io.pyramid_tiles import Piece, TilePyramid
+from stainseg_monai.io.pyramid_tiles import Piece, PyramidEncoder, TilePyramid
 from stainseg_monai.nuclei.instances import Nuclei
 from stainseg_monai.stain.colour_map import ColourMap, lattice
 
@@ -27,7 +27,12 @@ class NormalizedSink(Sink):
         return self.bounds.area > MAX_LOSSLESS_PIXELS
 
     def prepare(self) -> None:
-        self._encoder = tiff_encoder(self.bounds, colour=True, lossy=self.is_lossy)
+        self._encoder = self._make_encoder()
+        if colour_map := self.analysis.stain.colour_map:
+            colour_map.expect(self.bounds.area)
+
+    def _make_encoder(self) -> PyramidEncoder:
+        return tiff_encoder(self.bounds, colour=True, lossy=self.is_lossy)
 
     def start(self) -> None:
         self._writer = PyramidWriter(self.path, self.bounds, self.analysis.pixel_size, colour=True, lossy=self.is_lossy)
