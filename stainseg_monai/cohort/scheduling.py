@@ -2,16 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from stainseg_monai.core.parallel import Pool
+from stainseg_monai.core.parallel import Pool, first_done
 from stainseg_monai.core.process_pool import Crash
 
 _PIXELS_PER_CORE = 64 * 2**20  # an image with more gets more cores, so that it is soon done and out of memory
 _MIN_PIXELS_PER_CORE = 2**20
 _PIXELS_PER_CALL = 2**21  # small images go to a worker several at a time, to spare this process
-_SECONDS_PER_WAIT = 0.5  # on Windows, Ctrl-C does not end a wait
 
 
 class Call(NamedTuple):
@@ -59,7 +58,7 @@ def run_calls(
             call = waiting.popleft()
             running[pool.submit(function, [items[index] for index in call.inputs], call.cores)] = call
             free -= call.cores
-        for future in wait(running, _SECONDS_PER_WAIT, FIRST_COMPLETED).done:
+        for future in first_done(running):
             call = running.pop(future)
             free += call.cores
             if not isinstance(crash := future.exception(), Crash):

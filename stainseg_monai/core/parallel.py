@@ -1,13 +1,15 @@
 """Work through items in parallel, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+_SECONDS_PER_WAIT = 0.25
 
 
 class Pool:
@@ -31,6 +33,17 @@ class Pool:
             self._threads.shutdown(cancel_futures=True)
 
 
+def first_done(calls: Collection[Future[Outcome]]) -> set[Future[Outcome]]:
+    """Wait in short spells, since neither Ctrl-C on Windows nor a worker's order to stop ends a wait."""
+    while not (done := wait(calls, _SECONDS_PER_WAIT, FIRST_COMPLETED).done):
+        pass
+    return done
+
+
+def result_of(call: Future[Outcome]) -> Outcome:
+    return (call if call.done() else first_done([call]).pop()).result()
+
+
 def map_in_order(
     work: Callable[[Item], Outcome], items: Iterable[Item], workers: int
 ) -> Generator[Outcome, None, None]:
@@ -43,6 +56,6 @@ def map_in_order(
         for item in items:
             pending.append(pool.submit(lambda work, item: work(item), item))
             if len(pending) > workers + 1:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result_of(pending.popleft())

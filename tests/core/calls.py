@@ -3,8 +3,10 @@
 import logging
 import os
 import signal
-import time
+from concurrent.futures import Future
 from pathlib import Path
+
+from stainseg_monai.core.parallel import result_of
 
 
 def state_and_pid(state):
@@ -28,7 +30,6 @@ def work_for_ever(state, folder):
     file = Path(folder) / str(os.getpid())
     try:
         file.touch()
-        while True:
-            time.sleep(0.01)
+        result_of(Future())
     finally:
         file.unlink()

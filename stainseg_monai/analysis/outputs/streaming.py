@@ -13,7 +13,7 @@ from stainseg_monai.analysis.slide_analysis import SlideAnalysis
 from stainseg_monai.analysis.tiling import Tile
 from stainseg_monai.core.early_flush import EarlyFlush
 from stainseg_monai.core.errors import StainsegError
-from stainseg_monai.core.parallel import Pool
+from stainseg_monai.core.parallel import Pool, result_of
 from stainseg_monai.core.process_pool import Crash, ProcessPool
 from stainseg_monai.io.slides.slide import Slide
 
@@ -74,10 +74,10 @@ def _encoded(pool: Pool, planned: Sequence[Tile], row_sinks: Sequence[Sink]) -> 
             calls.append((False, pool.submit(Encoder.tiles, runs.popleft())))
         is_for_rows, call = calls.popleft()
         if is_for_rows:
-            for sink, part in zip(row_sinks, call.result(), strict=True):
+            for sink, part in zip(row_sinks, result_of(call), strict=True):
                 sink.add_rows(part)
             continue
-        for tile in call.result():
+        for tile in result_of(call):
             room += 1
             yield tile
             submit_rows(row_queue.add(tile.rows) if tile.rows else ())
