@@ -162,8 +162,8 @@ class _StepsDetector(_StepsModel, Detector):
 
     def __call__(self, patch: Patch) -> Detection:
         placement = patch.placement
-        item = {STREAMED: patch.standardize, "placement": placement, OUTLINES_ONLY: self._ends_in_outlines}
-        item = self._predict(patch.model_rgb, item)
+        given = {STREAMED: patch.standardize, "placement": placement, OUTLINES_ONLY: self._ends_in_outlines}
+        item = self._predict(patch.model_rgb, given)
         maps = maps_of(item["pred"], placement)
         item = self._postprocess(item)
         if self._ends_in_outlines:

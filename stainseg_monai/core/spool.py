@@ -19,7 +19,7 @@ class Spool:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
         self._blocks: defaultdict[Hashable, list[tuple[int, int]]] = defaultdict(list)
 
     def append(self, key: Hashable, columns: np.ndarray) -> None:

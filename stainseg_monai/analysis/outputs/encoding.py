@@ -33,7 +33,7 @@ _SLIDE = -1
 class EncodedTile(NamedTuple):
     """What is left of a tile once a worker is done with it. `parts` has an entry for each sink."""
 
-    count: int
+    nuclei_count: int
     tissue_mm2: float
     parts: list[Any]
     rows: TileRows | None
@@ -60,7 +60,7 @@ class Encoder:
     def _tile(self, planned: Tile) -> EncodedTile:
         tile = self._analysis.analyse(planned)
         rows = TileRows.of(tile.table, tile.nuclei, tile.interior, tile.pixel_size) if self._row_sinks else None
-        return EncodedTile(len(tile.nuclei), tile.cover.tissue_mm2, [sink.encode(tile) for sink in self._sinks], rows)
+        return EncodedTile(len(tile.traced), tile.cover.tissue_mm2, [sink.encode(tile) for sink in self._sinks], rows)
 
 
 def open_encoders(

@@ -70,9 +70,9 @@ class ReportSink(Sink):
         piece, field = part
         if piece:
             place = piece.place.within(self._overview)
-            for picture, pixels in zip(self._pictures, (piece.raw, piece.normalized), strict=False):
-                picture[place] = pixels
-            self._kinds[place] = piece.kinds
+            self._pictures[0][place], self._kinds[place] = piece.raw, piece.kinds
+            if piece.normalized is not None:
+                self._pictures[1][place] = piece.normalized
         if field:
             self._fields.consider(field)
 

@@ -45,7 +45,7 @@ def stream(
             for tile in _with_progress(tiles, progress_label, len(planned)) if progress_label else tiles:
                 for sink, part in zip(sinks, tile.parts, strict=True):
                     sink.add(part, count + 1)
-                count, tissue_mm2 = count + tile.count, tissue_mm2 + tile.tissue_mm2
+                count, tissue_mm2 = count + tile.nuclei_count, tissue_mm2 + tile.tissue_mm2
                 flush.keep_up()
     except Crash as crash:
         raise crashed(analysis.slide.name, crash) from crash
