@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import shapely
 import tifffile
 
 from stainseg_monai import Analyzer
@@ -35,18 +36,21 @@ def analyse_or_die(self, tile):
     return analyse(self, tile)
 
 SlideAnalysis.analyse = analyse_or_die
-analyse_file(Analyzer(device="cpu", tile_size=128, workers=3), sys.argv[1], sys.argv[2], outputs="{OUTPUTS}")
+analyzer, region = Analyzer(device="cpu", tile_size=128, workers=3), sys.argv[1] + ".geojson"
+analyse_file(analyzer, sys.argv[1], sys.argv[2], outputs="{OUTPUTS}", region=region)
 """
 
 
 def analysed(slide, output, workers):
-    return contents(analyse_file(Analyzer(device="cpu", tile_size=128, workers=workers), slide, output, None, OUTPUTS))
+    analyzer = Analyzer(device="cpu", tile_size=128, workers=workers)
+    return contents(analyse_file(analyzer, slide, output, outputs=OUTPUTS, region=f"{slide}.geojson"))
 
 
 @pytest.fixture(scope="module")
 def slide_and_result(tissue, tmp_path_factory):
     slide = tmp_path_factory.mktemp("workers") / "slide.tif"
     tifffile.imwrite(slide, tissue[0][:400], tile=(128, 128), resolution=(4e4, 4e4), resolutionunit=3)
+    Path(f"{slide}.geojson").write_text(shapely.to_geojson(shapely.Polygon([(0, 0), (800, 30), (500, 400), (20, 350)])))
     return slide, analysed(slide, slide.parent, workers=1)
 
 

@@ -115,6 +115,16 @@ class _Outlined(Region):
         self.parts = tuple(RegionPart(*part) for part in zip(names, classes, sizes.tolist(), strict=True) if part[2])
         self._areas = areas[sizes > 0]
         self._union, self._bounds = shapely.union_all(self._areas), shapely.bounds(self._areas)
+        self._prepare()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._prepare()
+
+    def _prepare(self) -> None:
         # GEOS builds a prepared shape's index on first use, which is not safe from several threads.
         self._lock = threading.Lock()
         shapely.prepare([self._union, *self._areas])
