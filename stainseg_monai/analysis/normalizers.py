@@ -1,8 +1,10 @@
 """The normalizers. Each is fitted once to a slide, and then maps any of its pixels."""
 
 import hashlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ import numpy as np
 
 from stainseg_monai.analysis.detector import Detection, Detector, Patch
 from stainseg_monai.analysis.guidance import describe_reference, guide_of_slide
+from stainseg_monai.analysis.learnt_stain import estimated_source, recorded_source
 from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.restaining import Restainer, restained_tissue
 from stainseg_monai.core.bundle import Bundle, is_shipped
@@ -25,6 +28,9 @@ from stainseg_monai.stain.mapping import FittedColourMap
 from stainseg_monai.stain.methods import DEFAULT_METHOD, METHOD_NAMES, METHODS
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.source_stain import SourceStain, UnlikeSourceError
+
+logger = logging.getLogger(__name__)
 
 _GENERATOR_TILE = 1024
 
@@ -79,8 +85,6 @@ class Normalizer(ABC):
 
     def fitted_to(self, images: Sequence[Path | np.ndarray], pixel_size: PixelSize | None) -> "Normalizer":
         """A normalizer that gives every image the one colour map that suits these, such as the tiles of one slide."""
-        if self.is_generator:
-            return self
         sample = ColourSample.of_images(images)
         with open_slide(sample.images[0] if sample.images else images[0]) as slide:
             return FixedNormalizer(self.name, self.reference, self.fit(slide, sample, pixel_size).colour_map)
@@ -138,28 +142,61 @@ class FixedNormalizer(Normalizer):
 
 
 class GeneratorNormalizer(Normalizer):
-    """Restains with a network. If that is the detector itself, one pass gives both the nuclei and the colours."""
+    """Takes a slide to the stain that a generator learnt from, by a fitted colour map, and restains it with that.
+
+    If the generator is the detector itself and the slide needs no map, one pass gives both the nuclei and the colours.
+
+    Args:
+        generator: the network.
+        is_named: whether the user chose it as the normalizer. If it only came with the model, an image that it cannot
+            restain keeps its colours, with a warning, so that its nuclei are still found.
+    """
 
     is_generator = True
 
-    def __init__(self, generator: Model) -> None:
+    def __init__(self, generator: Model, is_named: bool = True) -> None:
         bundle = generator.bundle
         super().__init__(f"generator {bundle.provenance['name']}", Reference.open(bundle.reference_file))
-        self.generator, self.models = generator, (generator,)
+        self.generator, self.models, self._is_named = generator, (generator,), is_named
+        self._recorded_source = recorded_source(bundle)
+        self._shared_sample: ColourSample | None = None
+
+    @cached_property
+    def source(self) -> SourceStain:
+        return self._recorded_source or estimated_source(self.generator)
 
     def fit(self, slide: Slide, sample: ColourSample, pixel_size: PixelSize | None = None) -> FittedNormalizer:
-        return _FittedGenerator(self.generator, slide, sample, pixel_size or slide.pixel_size())
+        sample = self._shared_sample or sample
+        try:
+            to_source = self.source.colour_map(sample, slide.name)
+        except UnlikeSourceError as error:
+            if self._is_named:
+                raise
+            logger.warning("%s. It keeps its colours.", error)
+            return FittedNormalizer(slide)
+        if sample.is_blank:
+            return FittedNormalizer(slide)
+        return _FittedGenerator(self.generator, slide, sample.glass, pixel_size or slide.pixel_size(), to_source)
+
+    def fitted_to(self, images: Sequence[Path | np.ndarray], pixel_size: PixelSize | None) -> "Normalizer":
+        shared = GeneratorNormalizer(self.generator, self._is_named)
+        shared._shared_sample = replace(ColourSample.of_images(images), images=())
+        return shared
 
     def _content(self) -> bytes:
-        return self.generator.id.encode()
+        source = self._recorded_source and self._recorded_source.stain.to_plain()
+        shared = self._shared_sample.stained.tobytes() if self._shared_sample else b""
+        return f"{self.generator.id} from {source}".encode() + shared
 
 
 class _FittedGenerator(FittedNormalizer):
-    def __init__(self, generator: Model, slide: Slide, sample: ColourSample, pixel_size: PixelSize) -> None:
+    def __init__(
+        self, generator: Model, slide: Slide, glass: np.ndarray, pixel_size: PixelSize, to_source: ColourMap | None
+    ) -> None:
         super().__init__(slide)
-        self._restainer = Restainer(generator, slide, pixel_size, sample)
-        self._glass, self._colour_channels = sample.glass, generator.spec.colour_channels
-        self.needs_detection = isinstance(generator, Detector)
+        self._restainer = Restainer(generator, slide, pixel_size, glass, to_source)
+        self._glass, self._colour_channels = glass, generator.spec.colour_channels
+        self.needs_detection = isinstance(generator, Detector) and to_source is None
 
     def read(self, box: Box) -> np.ndarray:
         return self._restainer(box)
@@ -211,4 +248,5 @@ def open_normalizer(options: Options, detector: Detector | None = None) -> Norma
         raise StainsegError(f"{shown}: does not restain; name a trained HDGAN, teacher or student")
     if has_reference:
         raise StainsegError(f"{shown}: a generator knows only the stain it learnt; leave out --reference")
-    return GeneratorNormalizer(detector if bundle.checksum == detector.bundle.checksum else Model(bundle, options))
+    generator = detector if bundle.checksum == detector.bundle.checksum else Model(bundle, options)
+    return GeneratorNormalizer(generator, is_named=options.normalizer is not None)

@@ -74,8 +74,13 @@ class LinearSkip(nn.Module):
         self.register_buffer("details", self.point - blurs / blurs.sum((1, 2), keepdim=True), persistent=False)
 
     @torch.no_grad()
-    def set_colours(self, matrix: torch.Tensor, offset: torch.Tensor) -> None:
-        """Make it take a flat colour `rgb`, from 0 to 1, to `matrix @ rgb + offset`."""
+    def start_from(self, matrix: torch.Tensor, offset: torch.Tensor, sharpening: float) -> None:
+        """Make it take a colour `rgb`, from 0 to 1, to `matrix @ rgb + offset`.
+
+        It also adds `sharpening` times the detail that the widest blur takes away, so -1 gives that blur.
+        """
+        self.focus.zero_()
+        self.focus[..., -1] = sharpening * matrix
         self.colour.copy_(matrix - torch.eye(3))
         self.offset.copy_((matrix.sum(dim=1) - 1) * _TISSUE_LEVEL + offset)
 

@@ -3,15 +3,20 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.grid import ModelGrid
-from stainseg_monai.io.sources import files_of
+from stainseg_monai.io.sources import Source, files_of
+from stainseg_monai.stain.colour_map import ColourMap
 from stainseg_monai.stain.density import SCANNER_GLASS
+from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.source_stain import SourceStain, Stain, UnlikeSourceError
 from stainseg_monai.stain.tissue import is_tissue
 from stainseg_monai.training.data.fields import Field, as_field, load_fields
 from stainseg_monai.training.data.fingerprints import digest_of_fields
@@ -44,6 +49,7 @@ class Domain:
         edge_threshold: the slope from which a pixel is an edge. By default the steepest 40% of this centre's tissue
             are, so that a softer scanner or a paler stain does not move the same tissue into another class.
         validation: the share of the patches to hold out, if there are three or more.
+        one_stain: whether each image is first taken to the centre's typical stain, as it is when the generator runs.
     """
 
     def __init__(
@@ -54,15 +60,45 @@ class Domain:
         crop_size: int,
         edge_threshold: float | None = None,
         validation: float = 0.0,
+        one_stain: bool = False,
     ) -> None:
         self.name, self.data, self.model_mpp, self.crop_size = name, list(map(as_field, data)), model_mpp, crop_size
-        self._edge_threshold, self._validation = edge_threshold, validation
+        self._edge_threshold, self._validation, self._one_stain = edge_threshold, validation, one_stain
+
+    @property
+    def stain(self) -> dict[str, Any] | None:
+        """The stain that all the patches are taken to, as a bundle's metadata states it."""
+        return self._source.stain.to_plain() if self._one_stain and self.data else None
+
+    @cached_property
+    def _samples(self) -> dict[Source, ColourSample]:
+        """As in a run, the colours are those of the whole image, not of the patch."""
+        samples = {}
+        for source in dict.fromkeys(field["source"] for field in self.data):
+            with source.open() as slide:
+                samples[source] = ColourSample.of(slide)
+        return samples
+
+    @cached_property
+    def _source(self) -> SourceStain:
+        samples = [sample for sample in self._samples.values() if not sample.is_blank]
+        if not samples:
+            raise StainsegError(f"{self.name}: no image is in the colours of H&E; name H&E tiles or slides")
+        return SourceStain(Stain.typical(samples))
 
     @cached_property
     def _loaded(self) -> list[Field]:
         if not self.data:
             raise StainsegError("no images to learn from; set source_dir and target_dir")
-        return [{"image": self._resampled(field), "digest": field["digest"]} for field in load_fields(self.data)]
+        loaded = []
+        for source, fields in groupby(load_fields(self.data), key=lambda field: field["source"]):
+            try:
+                to_source = self._source.colour_map(self._samples[source], "") if self._one_stain else None
+            except UnlikeSourceError:
+                logger.warning("%s: is left out, as its stain is too unlike that of the other images", source.image)
+                continue
+            loaded += [{"image": self._prepared(field, to_source), "digest": field["digest"]} for field in fields]
+        return loaded
 
     @property
     def digest(self) -> str:
@@ -107,8 +143,9 @@ class Domain:
         table = np.concatenate([block.reshape(-1, 4) for block in rows])
         return [table[table[:, 0] == kind, 1:] for kind in range(len(DENSITY_CLASSES))]
 
-    def _resampled(self, field: Field) -> np.ndarray:
-        return ModelGrid.over(field["pixel_size"], self.model_mpp).to_model(field["image"])
+    def _prepared(self, field: Field, to_source: ColourMap | None) -> np.ndarray:
+        rgb = to_source(field["image"]) if to_source else field["image"]
+        return ModelGrid.over(field["pixel_size"], self.model_mpp).to_model(rgb)
 
     def _own_threshold(self) -> float:
         slopes = [edge_strength(to_channels(patch)).numpy()[is_tissue(patch)][::7] for patch in self.patches]

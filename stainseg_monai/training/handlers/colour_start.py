@@ -1,4 +1,4 @@
-"""Start HDGAN's generators from a linear change of colours, which training would take its first minutes to find."""
+"""Start HDGAN's generators from a linear change of colour and focus, which training is slow to find."""
 
 import numpy as np
 import torch
@@ -7,9 +7,12 @@ from ignite.engine import Events
 from stainseg_monai.networks.residual_unet import LinearSkip
 from stainseg_monai.training.adversarial import AdversarialTrainer
 from stainseg_monai.training.data.domains import DensityPairing
+from stainseg_monai.transforms.gradients import edge_strength
+from stainseg_monai.transforms.layout import to_channels
 
-_PIXELS, _MOST_CROPS = 1_500_000, 400
-_NOISE = 0.01  # keeps a direction in which a centre's colours hardly vary from being stretched
+_PIXELS, _MOST_CROPS, _THINNING = 1_500_000, 400, 3
+_SHARPENINGS = (-1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5)  # more would mostly raise the noise
+_NOISE = 0.02  # keeps a direction in which a centre's colours hardly vary from being stretched
 
 
 class ColourStart:
@@ -26,17 +29,31 @@ class ColourStart:
         trainer.add_event_handler(Events.ITERATION_STARTED(once=1), self._start)
 
     def _start(self, trainer: AdversarialTrainer) -> None:
-        for generator, sides in ((trainer.to_target, ("source", "target")), (trainer.to_source, ("target", "source"))):
+        source, target = self._crops("source"), self._crops("target")
+        for generator, before, after in ((trainer.to_target, source, target), (trainer.to_source, target, source)):
             for skip in generator.modules():
                 if isinstance(skip, LinearSkip):
-                    skip.set_colours(*map(torch.from_numpy, linear_transfer(*map(self._colours, sides))))
+                    _fit(skip, before.to(skip.offset.device), after)
 
-    def _colours(self, side: str) -> np.ndarray:
-        """Means of 4×4 pixels, so that a scanner's sharpness is not taken for contrast."""
-        size = self._pairing.domains[side].crop_size // 4
-        count = min(_PIXELS // (4 * size) ** 2 + 8, _MOST_CROPS)
-        crops = np.stack([self._pairing.crop(side, index)[: 4 * size, : 4 * size] for index in range(count)])
-        return crops.reshape(count, size, 4, size, 4, 3).mean(axis=(2, 4)).reshape(-1, 3) / 255
+    def _crops(self, side: str) -> torch.Tensor:
+        count = min(_PIXELS // self._pairing.domains[side].crop_size ** 2 + 8, _MOST_CROPS)
+        return torch.from_numpy(np.stack([to_channels(self._pairing.crop(side, index)) for index in range(count)]))
+
+
+@torch.no_grad()
+def _fit(skip: LinearSkip, before: torch.Tensor, after: torch.Tensor) -> None:
+    """Match the colours, and then soften or sharpen until the edges are as steep."""
+    colours = [torch.from_numpy(part) for part in linear_transfer(_colours(before), _colours(after))]
+    wanted, misses = edge_strength(after[::_THINNING]).mean().item(), {}
+    for sharpening in _SHARPENINGS:
+        skip.start_from(colours[0], colours[1], sharpening)
+        misses[sharpening] = abs(edge_strength(skip(before[::_THINNING]).clamp(0, 1)).mean().item() - wanted)
+    skip.start_from(colours[0], colours[1], min(misses, key=misses.__getitem__))
+
+
+def _colours(crops: torch.Tensor) -> np.ndarray:
+    """N×3 means of 4×4 pixels, so that a scanner's sharpness is not taken for contrast."""
+    return torch.nn.functional.avg_pool2d(crops, 4).movedim(1, -1).reshape(-1, 3).double().cpu().numpy()
 
 
 def linear_transfer(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
