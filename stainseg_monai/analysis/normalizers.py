@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stainseg_monai.analysis.detector import Detection, Detector, Patch
-from stainseg_monai.analysis.guidance import describe_reference, guide_of_slide
+from stainseg_monai.analysis.guidance import WholeImage, describe_reference, guide_of_slide
 from stainseg_monai.analysis.learnt_stain import estimated_source, recorded_source
 from stainseg_monai.analysis.model import Model
 from stainseg_monai.analysis.restaining import Restainer, restained_tissue
@@ -46,7 +46,7 @@ class FittedNormalizer:
     """A normalizer fitted to one slide. This one applies a colour map, or without one leaves the pixels as they are."""
 
     needs_detection = False  # whether the detector must run on every tile with tissue, even outside the region
-    inferred: tuple[np.ndarray, np.ndarray] | None = None  # the detector's input and output for the whole image
+    inferred: WholeImage | None = None  # the guide's pass over a small image
 
     def __init__(self, slide: Slide, colour_map: ColourMap | None = None) -> None:
         self.slide, self.colour_map = slide, colour_map

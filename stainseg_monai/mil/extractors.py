@@ -1,6 +1,6 @@
 """The ResNet-18 that turns a patch into features, in its three forms."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from stainseg_monai.networks.resnet import ResNet18Features
 
 # Each extractor's stages, from 1 to 4, whose means it joins. Only `imagenet` is used as it comes.
 EXTRACTOR_STAGES = {"imagenet": (4,), "multi_level": (2, 3, 4), "iterated": (4,)}
-_BATCH = 32
+BATCH = 32
 
 
 def feature_count(extractor: str) -> int:
@@ -47,21 +47,43 @@ class Extractor(nn.Module):
         return [parameter for stage in stages for parameter in stage.requires_grad_(True).parameters()]
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        net, means = self.backbone.resnet, []
+        return self.from_trunk(self.trunk(images))
+
+    def trunk(self, images: torch.Tensor) -> torch.Tensor:
+        """The second stage's output. It is never tuned, so extractors with the same start can share it."""
+        net = self.backbone.resnet
         with mixed_precision(images.device):
             features = net.maxpool(net.act(net.bn1(net.conv1(self.backbone.standardized(images)))))
-            for stage, layer in enumerate((net.layer1, net.layer2, net.layer3, net.layer4), start=1):
-                features = layer(features)
-                if stage in self.stages:
-                    means.append(features.mean(dim=(2, 3)))
-        return torch.cat(means, dim=1).float()
+            return net.layer2(net.layer1(features))
 
-    @torch.no_grad()
-    def embed(self, pictures: Iterable[np.ndarray]) -> np.ndarray:
-        """N×F float16 features of H×W×3 uint8 pictures."""
-        rows, device = [np.zeros((0, self.width), np.float16)], next(self.parameters()).device
-        for _, alike in groupby(pictures, key=np.shape):
-            while batch := list(islice(alike, _BATCH)):
-                images = torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2) / 255
-                rows.append(self(images).half().cpu().numpy())
-        return np.concatenate(rows)
+    def from_trunk(self, second: torch.Tensor) -> torch.Tensor:
+        with mixed_precision(second.device):
+            third = self.backbone.resnet.layer3(second)
+            outputs = {2: second, 3: third, 4: self.backbone.resnet.layer4(third)}
+            return torch.cat([outputs[stage].mean(dim=(2, 3)) for stage in self.stages], dim=1).float()
+
+
+@torch.no_grad()
+def embed(extractors: Sequence[Extractor], groups: Iterable[Iterable[np.ndarray]]) -> list[list[np.ndarray]]:
+    """For each group of H×W×3 uint8 pictures, each extractor's N×F float16 features.
+
+    Batches run across the groups, which may be single patches. The extractors must have the same trunk.
+    """
+    counts: list[int] = []
+
+    def pictures() -> Iterator[np.ndarray]:
+        for group in groups:
+            counts.append(0)
+            for picture in group:
+                counts[-1] += 1
+                yield picture
+
+    rows = [[np.zeros((0, extractor.width), np.float16)] for extractor in extractors]
+    device = next(extractors[0].parameters()).device
+    for _, alike in groupby(pictures(), key=np.shape):
+        while batch := list(islice(alike, BATCH)):
+            trunk = extractors[0].trunk(torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2) / 255)
+            for own, extractor in zip(rows, extractors, strict=True):
+                own.append(extractor.from_trunk(trunk).half().cpu().numpy())
+    by_extractor = [np.split(np.concatenate(own), np.cumsum(counts))[:-1] for own in rows]
+    return [list(features) for features in zip(*by_extractor, strict=True)]

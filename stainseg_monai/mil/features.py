@@ -1,8 +1,8 @@
 """ResNet-18 features of a bag's patches under a normalizer, cached for each slide."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.ownership import checksum
 from stainseg_monai.io.sources import Source
 from stainseg_monai.mil.bags import Bag, images_of
-from stainseg_monai.mil.extractors import Extractor, extractor_file
+from stainseg_monai.mil.extractors import BATCH, Extractor, embed, extractor_file
 from stainseg_monai.mil.models import MAX_REGIONS, MilModels
 from stainseg_monai.mil.patches import joined_regions, pictures_of, regions_of
 from stainseg_monai.networks.imagenet import imagenet_resnet18
@@ -99,29 +99,27 @@ class BagFeatures:
         """A new extractor with ImageNet's weights."""
         return self._on_device(Extractor(name, imagenet_resnet18(str(self._file or self._patches["weights"]))))
 
-    def of_part(self, analyzer: Analyzer, part: Source) -> np.ndarray:
-        """The N×F features of all extractors, side by side."""
-
-        def embedded() -> np.ndarray:
-            pictures = list(pictures_of(part, analyzer, *self.sizes))
-            return np.concatenate([extractor.embed(pictures) for extractor in self._loaded], axis=1)
-
-        return self._cached(part, [self._checksums, analyzer.normalizer.id], embedded)
+    def of_parts(self, analyzer: Analyzer, parts: Sequence[Source]) -> list[np.ndarray]:
+        """For each part, the N×F features of all extractors, side by side. Each extractor's are cached apart."""
+        kinds = [[[checksum], analyzer.normalizer.id] for checksum in self._checksums]
+        files = {part: self._files(part, kinds) for part in parts}
+        missing = [part for part in files if not all(file.exists() for file in files[part])]
+        for chunk in _in_chunks(missing, lambda part: list(pictures_of(part, analyzer, *self.sizes))):
+            for part, features in zip(chunk, embed(self._loaded, chunk.values()), strict=True):
+                for file, own in zip(files[part], features, strict=True):
+                    _save(file, own)
+        return [np.concatenate([np.load(file) for file in files[part]], axis=1) for part in parts]
 
     def regions(self, part: Source) -> np.ndarray:
-        return self._cached(part, "regions", lambda: regions_of(part, *self.sizes))
-
-    def _cached(self, part: Source, kind: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        pixels = [source_digest(image) for image in images_of(part)]
-        file = (
-            self._cache_dir
-            / f"{digest_of([_CACHE_FORMAT, pixels, part.mpp, part.default_mpp, self.identity, kind])}.npy"
-        )
+        (file,) = self._files(part, ["regions"])
         if not file.exists():
-            stored = io.BytesIO()
-            np.save(stored, compute())
-            write_bytes(file, stored.getvalue())
+            _save(file, regions_of(part, *self.sizes))
         return np.load(file)
+
+    def _files(self, part: Source, kinds: Sequence[Any]) -> list[Path]:
+        pixels = [source_digest(image) for image in images_of(part)]
+        about = [_CACHE_FORMAT, pixels, part.mpp, part.default_mpp, self.identity]
+        return [self._cache_dir / f"{digest_of([*about, kind])}.npy" for kind in kinds]
 
     @cached_property
     def _checksums(self) -> list[str]:
@@ -140,18 +138,49 @@ class BagFeatures:
         return extractor.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def _in_chunks(
+    parts: Sequence[Source], read: Callable[[Source], list[np.ndarray]]
+) -> Iterator[dict[Source, list[np.ndarray]]]:
+    """The parts with their pictures, as few at a time as fill a batch."""
+    chunk: dict[Source, list[np.ndarray]] = {}
+    for part in parts:
+        chunk[part] = read(part)
+        if sum(map(len, chunk.values())) >= BATCH:
+            yield chunk
+            chunk = {}
+    if chunk:
+        yield chunk
+
+
+def _save(file: Path, array: np.ndarray) -> None:
+    stored = io.BytesIO()
+    np.save(stored, array)
+    write_bytes(file, stored.getvalue())
+
+
 class NormalizedFeatures:
     """Gives a bag's N×F float16 features under one normalizer, laid out as `MilModels` takes them."""
 
     def __init__(self, source: BagFeatures, analyzer: Analyzer) -> None:
         self.source, self._analyzer = source, analyzer
-        self._of_part, self._regions = cache(partial(source.of_part, analyzer)), cache(source.regions)
+        self._regions = cache(source.regions)
+        self._of_part: dict[Source, np.ndarray] = {}
 
     def pictures(self, part: Source) -> Iterator[np.ndarray]:
         return pictures_of(part, self._analyzer, *self.source.sizes)
 
+    def of_bags(self, bags: Sequence[Bag]) -> list[np.ndarray]:
+        """As a call for each bag, but faster where their parts are single patches."""
+        self._compute(part for bag in bags for part in bag.parts)
+        return list(map(self, bags))
+
+    def _compute(self, parts: Iterable[Source]) -> None:
+        if new := [part for part in dict.fromkeys(parts) if part not in self._of_part]:
+            self._of_part.update(zip(new, self.source.of_parts(self._analyzer, new), strict=True))
+
     def __call__(self, bag: Bag) -> np.ndarray:
-        rows = [self._of_part(part) for part in bag.parts]
+        self._compute(bag.parts)
+        rows = [self._of_part[part] for part in bag.parts]
         if not any(map(len, rows)):
             raise StainsegError(f"{bag.name}: no tissue was found; leave it out of the manifest")
         features = rows[0] if len(rows) == 1 else np.concatenate(rows)

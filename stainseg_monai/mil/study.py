@@ -21,9 +21,10 @@ from stainseg_monai.networks.loading import load_weights
 from stainseg_monai.training.run_folder import RunFolder
 
 
-def _probabilities(bundle: Bundle, bags: Sequence[Bag], features: NormalizedFeatures) -> np.ndarray:
+def bag_probabilities(bundle: Bundle, bags: Sequence[Bag], features: NormalizedFeatures) -> np.ndarray:
+    """A row for each bag, and a column for each of the bundle's models."""
     network = load_weights(build_classifiers(bundle.architecture), bundle)
-    return bag_logits(network, [features(bag) for bag in bags]).double().sigmoid().numpy()
+    return bag_logits(network, features.of_bags(bags)).double().sigmoid().numpy()
 
 
 class BagPredictions:
@@ -47,7 +48,7 @@ class BagPredictions:
         inputs = files_of(part for bag in self._bags for part in bag.parts)
         guard, table = Guard(inputs, opens_with(b"bag,MI-Net,")), self._output_dir / "predictions.csv"
         guard.check(table)
-        rows = zip(self._bags, _probabilities(self._bundle, self._bags, self._features).tolist(), strict=True)
+        rows = zip(self._bags, bag_probabilities(self._bundle, self._bags, self._features).tolist(), strict=True)
         guard.write(table, table_bytes(["bag", *self._bundle.channels], [[bag.name, *row] for bag, row in rows]))
 
 
@@ -76,7 +77,7 @@ class CentreStudy:
     def run(self) -> str:
         """Write the files of `test/`, and return the table of scores."""
         test, bundle, folder = self._bags.test, Bundle(self._root), self._root / "test"
-        found = {name: _probabilities(bundle, test, features) for name, features in self._features.items()}
+        found = {name: bag_probabilities(bundle, test, features) for name, features in self._features.items()}
         bootstrap = PatientBootstrap([self._bags.is_positive(bag) for bag in test], [bag.patient for bag in test])
         rows, shown = [], []
         curves: dict[str, dict[str, list]] = {model: {} for model in bundle.channels}

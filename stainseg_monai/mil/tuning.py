@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from stainseg_monai.io.sources import Source
 from stainseg_monai.mil.bags import Bag
-from stainseg_monai.mil.extractors import Extractor, extractor_file
+from stainseg_monai.mil.extractors import Extractor, embed, extractor_file
 from stainseg_monai.mil.features import NormalizedFeatures
 from stainseg_monai.mil.models import AttMil
 from stainseg_monai.training.run_folder import RunFolder
@@ -90,7 +90,8 @@ class ExtractorTuning:
         self._descend(extractor, projector, loss)
 
     def _label_by_attention(self, extractor: Extractor, with_least: bool) -> dict[Place, float]:
-        embedded = {part: extractor.embed(self._features.pictures(part)) for part in self._parts}
+        found = embed([extractor], map(self._features.pictures, self._parts))
+        embedded = {part: features for part, (features,) in zip(self._parts, found, strict=True)}
         bags = [torch.from_numpy(np.concatenate([embedded[part] for part in bag.parts])) for bag in self._bags]
         sample = torch.cat([bag[:64] for bag in bags]).float()
         mean, spread = sample.mean(dim=0), sample.var(dim=0).mean().sqrt() + 1e-6

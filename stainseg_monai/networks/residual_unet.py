@@ -57,7 +57,8 @@ class _Pixels(nn.Module):
 class LinearSkip(nn.Module):
     """The skip at full size as one convolution: it softens or sharpens alike in all directions, and mixes the colours.
 
-    Work at full size is most of a generator's time. A symmetric filter also cannot move an edge.
+    Work at full size is most of a generator's time. A symmetric filter also cannot move an edge. Pale pixels get a
+    tint of their own, as one linear change cannot suit both the tissue and the glass.
     """
 
     def __init__(self) -> None:
@@ -65,6 +66,9 @@ class LinearSkip(nn.Module):
         self.colour, self.offset = nn.Parameter(torch.zeros(3, 3)), nn.Parameter(torch.zeros(3))
         self.level = _TISSUE_LEVEL
         self.focus = nn.Parameter(torch.zeros(3, 3, len(_BLURS_PX)))
+        self.tint = nn.Parameter(torch.zeros(3))
+        self.pale_from: torch.Tensor
+        self.register_buffer("pale_from", torch.tensor(0.75))
         squares = torch.arange(-2.0, 3.0) ** 2
         squares = squares + squares[:, None]
         blurs = torch.stack([(-squares / (2 * sigma**2)).exp() for sigma in _BLURS_PX])
@@ -84,7 +88,18 @@ class LinearSkip(nn.Module):
         self.colour.copy_(matrix - torch.eye(3))
         self.offset.copy_((matrix.sum(dim=1) - 1) * _TISSUE_LEVEL + offset)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def paleness(self, image: torch.Tensor) -> torch.Tensor:
+        """B×1 maps at half size: by how much green is brighter than `pale_from`."""
+        return torch.relu(nn.functional.avg_pool2d(image[:, 1:2], 2) - self.pale_from)
+
+    def forward(self, image: torch.Tensor, coarse_change: torch.Tensor | None = None) -> torch.Tensor:
+        """`coarse_change` is added too, from half size."""
+        coarse = self.tint[:, None, None] * self.paleness(image)
+        if coarse_change is not None:
+            coarse = coarse + coarse_change
+        return self._filtered(image) + nn.functional.interpolate(coarse, scale_factor=2.0, mode="bilinear")
+
+    def _filtered(self, image: torch.Tensor) -> torch.Tensor:
         mixing = self.colour + torch.eye(3, device=image.device)
         kernel = mixing[..., None, None] * self.point + (self.focus[..., None, None] * self.details).sum(dim=2)
         offset = self.offset - self.level * self.colour.sum(dim=1)
@@ -115,7 +130,7 @@ class _Ascent(nn.Module):
                 merged = merged + features[-2 - index]
             merged = block(merged)
         if self.linear is not None:
-            return self.linear(image) + self.head[1](0.25 * self.context_gain * self.head[0](merged).float())
+            return self.linear(image, 0.25 * self.context_gain * self.head[0](merged).float())
         change = self.context_gain * self.head(merged).float()
         if self.pixels is not None:
             change = change + self.pixels(features[0])

@@ -91,6 +91,11 @@ class Stain:
         """Each channel's share of the density."""
         return self.density / self.density.sum()
 
+    @property
+    def saturation(self) -> float:
+        """How much more green the tissue absorbs than red and blue, as a share of its density."""
+        return max(float(self.hue[1]) - 1 / 3, 0.01)
+
 
 @dataclass(frozen=True)
 class SourceStain:
@@ -138,8 +143,11 @@ def _transfer(density: np.ndarray, own: Stain, source: Stain) -> np.ndarray:
     """Move N×3 densities by one gain in strength and one shift in hue."""
     ratio = own.strength / source.strength
     gain = np.clip(np.clip(ratio**_KEPT_OF_STRENGTH, 1 / _MOST_KEPT, _MOST_KEPT) / ratio, 1 / _MAX_GAIN, _MAX_GAIN)
-    # Differences of hue are never stretched, and are narrowed where the generator has not seen any so wide.
-    narrowing = min(1.0, _MAX_HUE_SPREAD * (source.hue_spread or np.inf) / (own.hue_spread or 1.0))
+    # Differences of hue are never stretched. They narrow towards a greyer source, where nuclei would turn green, and
+    # where the generator has not seen any so wide.
+    narrowing = min(1.0, source.saturation / own.saturation)
+    if source.hue_spread and own.hue_spread:
+        narrowing = min(narrowing, _MAX_HUE_SPREAD * source.hue_spread / own.hue_spread)
     shift = source.hue - own.hue
     hue = own.hue + shift * _MAX_HUE_SHIFT / max(float(np.linalg.norm(shift)), _MAX_HUE_SHIFT)
     planes = density.T

@@ -70,6 +70,11 @@ class Domain:
         """The stain that all the patches are taken to, as a bundle's metadata states it."""
         return self._source.stain.to_plain() if self._one_stain and self.data else None
 
+    @property
+    def glass(self) -> np.ndarray:
+        """The usual RGB colour of the centre's glass."""
+        return np.array(self._source.stain.glass)
+
     @cached_property
     def _samples(self) -> dict[Source, ColourSample]:
         """As in a run, the colours are those of the whole image, not of the patch."""
@@ -90,14 +95,16 @@ class Domain:
     def _loaded(self) -> list[Field]:
         if not self.data:
             raise StainsegError("no images to learn from; set source_dir and target_dir")
-        loaded = []
+        loaded, left_out = [], []
         for source, fields in groupby(load_fields(self.data), key=lambda field: field["source"]):
             try:
                 to_source = self._source.colour_map(self._samples[source], "") if self._one_stain else None
             except UnlikeSourceError:
-                logger.warning("%s: is left out, as its stain is too unlike that of the other images", source.image)
+                left_out.append(source.image)
                 continue
             loaded += [{"image": self._prepared(field, to_source), "digest": field["digest"]} for field in fields]
+        if left_out:
+            logger.warning("Leaving out %d images unlike the rest in stain, such as %s", len(left_out), left_out[0])
         return loaded
 
     @property

@@ -1,5 +1,7 @@
 """Start HDGAN's generators from a linear change of colour and focus, which training is slow to find."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from ignite.engine import Events
@@ -12,7 +14,15 @@ from stainseg_monai.transforms.layout import to_channels
 
 _PIXELS, _MOST_CROPS, _THINNING = 1_500_000, 400, 3
 _SHARPENINGS = (-1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5)  # more would mostly raise the noise
+_PALE_SPAN = 0.1  # the least range of green over which the tint of the glass comes in
 _NOISE = 0.02  # keeps a direction in which a centre's colours hardly vary from being stretched
+
+
+class _Look(NamedTuple):
+    """A centre's B×3×H×W crops and the colour of its glass, from 0 to 1."""
+
+    crops: torch.Tensor
+    glass: torch.Tensor
 
 
 class ColourStart:
@@ -29,11 +39,16 @@ class ColourStart:
         trainer.add_event_handler(Events.ITERATION_STARTED(once=1), self._start)
 
     def _start(self, trainer: AdversarialTrainer) -> None:
-        source, target = self._crops("source"), self._crops("target")
+        if not any(isinstance(part, LinearSkip) for part in trainer.to_target.modules()):
+            return
+        source, target = (
+            _Look(self._crops(side).to(trainer.state.device), torch.tensor(domain.glass / 255))
+            for side, domain in self._pairing.domains.items()
+        )
         for generator, before, after in ((trainer.to_target, source, target), (trainer.to_source, target, source)):
             for skip in generator.modules():
                 if isinstance(skip, LinearSkip):
-                    _fit(skip, before.to(skip.offset.device), after)
+                    _fit(skip, before, after)
 
     def _crops(self, side: str) -> torch.Tensor:
         count = min(_PIXELS // self._pairing.domains[side].crop_size ** 2 + 8, _MOST_CROPS)
@@ -41,14 +56,21 @@ class ColourStart:
 
 
 @torch.no_grad()
-def _fit(skip: LinearSkip, before: torch.Tensor, after: torch.Tensor) -> None:
-    """Match the colours, and then soften or sharpen until the edges are as steep."""
-    colours = [torch.from_numpy(part) for part in linear_transfer(_colours(before), _colours(after))]
-    wanted, misses = edge_strength(after[::_THINNING]).mean().item(), {}
+def _fit(skip: LinearSkip, before: _Look, after: _Look) -> None:
+    """Match the colours, take glass to glass, and then soften or sharpen until the edges are as steep."""
+    colours = _colours(before.crops)
+    matrix, offset = map(torch.from_numpy, linear_transfer(colours, _colours(after.crops)))
+    skip.pale_from.fill_(min((colours[:, 1].mean() + before.glass[1].item()) / 2, before.glass[1].item() - _PALE_SPAN))
+    usual, of_glass = skip.paleness(before.crops).mean().item(), before.glass[1].item() - skip.pale_from.item()
+    tint = (after.glass - matrix @ before.glass - offset) / max(of_glass - usual, _PALE_SPAN / 2)
+    skip.tint.copy_(tint)
+    offset -= usual * tint  # the mean colour stays matched
+
+    wanted, misses = edge_strength(after.crops[::_THINNING]).mean().item(), {}
     for sharpening in _SHARPENINGS:
-        skip.start_from(colours[0], colours[1], sharpening)
-        misses[sharpening] = abs(edge_strength(skip(before[::_THINNING]).clamp(0, 1)).mean().item() - wanted)
-    skip.start_from(colours[0], colours[1], min(misses, key=misses.__getitem__))
+        skip.start_from(matrix, offset, sharpening)
+        misses[sharpening] = abs(edge_strength(skip(before.crops[::_THINNING]).clamp(0, 1)).mean().item() - wanted)
+    skip.start_from(matrix, offset, min(misses, key=misses.__getitem__))
 
 
 def _colours(crops: torch.Tensor) -> np.ndarray:
