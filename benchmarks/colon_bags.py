@@ -38,8 +38,8 @@ def unlabelled(centre: str) -> Path:
     return path
 
 
-def bag_manifest() -> Path:
-    """Every other bag is positive, with one or two tumour patches among its sixteen."""
+def bag_manifest(wanted: str) -> Path:
+    """One centre's bags. Every other bag is positive, with one or two tumour patches among its sixteen."""
     rows, random = [], np.random.default_rng(0)
     for centre in CENTRES:
         for split, pool in patches(centre).items():
@@ -48,5 +48,6 @@ def bag_manifest() -> Path:
                 count = number % 2 * random.integers(1, MOST_TUMOUR + 1)
                 chosen = [*random.choice(tumour, count, False), *random.choice(other, BAG_SIZE - count, False)]
                 rows += [[DATA / "colon" / path, number % 2, centre, f"{split}{number}", split, MPP] for path in chosen]
-    write_table(FOLDER / "bags.csv", ["image", "label", "centre", "bag", "split", "mpp"], rows)
-    return FOLDER / "bags.csv"
+    path = FOLDER / f"{wanted}_bags.csv"
+    write_table(path, ["image", "label", "centre", "bag", "split", "mpp"], [row for row in rows if row[2] == wanted])
+    return path

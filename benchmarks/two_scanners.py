@@ -1,75 +1,106 @@
-"""Normalizers learnt unpaired on mitos `train`, and scored on its test pairs: python benchmarks/two_scanners.py"""
+"""Normalizers that are learnt unpaired on the mitos training cases, and scored on pairs of scans.
 
-from collections.abc import Callable
+python benchmarks/two_scanners.py SPLIT [STEPS] [SEEDS] [GAN...]
+
+With `train`, each training case is scored by what was learnt on the other two: choose settings by that. With `test`,
+the test cases are scored by what was learnt on all three.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from common import DATA, WORK, print_table
-from gans import OVERLAYS, SEEDS, trained
+from gans import OVERLAYS, UNTRAINED, trained
 
 from stainseg_monai import Analyzer
 from stainseg_monai.io.slides.opening import read_image
+from stainseg_monai.io.tables import write_table
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.segmentation import segmentation_scores
 from stainseg_monai.metrics.structure import structure_scores
-from stainseg_monai.stain.colour_map import ColourMap
-from stainseg_monai.stain.methods import METHODS
-from stainseg_monai.stain.reference import Reference
-from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.methods import METHOD_NAMES
+from stainseg_monai.transforms import NormalizeStain
 from stainseg_monai.workflows.baking import bake_generator
 
-MINUTES, MPP = 1.5, 0.25
-MITOS, FOLDER = DATA / "stain" / "mitos", WORK / "two_scanners"
+MPP, MITOS, FOLDER = 0.25, DATA / "stain" / "mitos", WORK / "two_scanners"
 DIRECTIONS = {"there": ("aperio", "hamamatsu"), "back": ("hamamatsu", "aperio")}
-CENTRES = {"source": MITOS / "train/aperio", "target": MITOS / "train/hamamatsu", "mpp": MPP}
 FINDER = Analyzer(normalizer="none")
 
-
-def scores(normalize: Callable, source: str, target: str) -> np.ndarray:
-    rows = []
-    for file in sorted((MITOS / "test" / source).iterdir()):
-        before, wanted = read_image(file), read_image(MITOS / "test" / target / file.name)
-        after = normalize(before)
-        colours, nuclei = colour_scores(after, wanted), [FINDER(rgb, MPP).labels for rgb in (after, before)]
-        kept = structure_scores(before, after)["edges"], segmentation_scores(*nuclei)["pq"]
-        rows.append([colours["psnr"], colours["ssim"], structure_scores(wanted, after)["sharpness"], *kept])
-    return np.mean(rows, axis=0)
+Run = tuple[str, int, Callable]  # a row of the table, a seed, and the normalizer
 
 
-def generator(bundle: object) -> Callable:
-    analyzer = Analyzer(normalizer=bundle)
-    return lambda rgb: analyzer(rgb, MPP).normalized
+def tiles(split: str, scanner: str, cases: list[str]) -> list[Path]:
+    return [file for case in cases for file in sorted((MITOS / split / scanner).glob(f"{case}_*"))]
 
 
-def row(name: str, runs: list[np.ndarray]) -> list[str]:
-    spreads = np.std(runs, axis=0, ddof=1) if len(runs) > 1 else None
+def cases_of(split: str) -> list[str]:
+    return sorted({file.name.split("_")[0] for file in (MITOS / split / "aperio").iterdir()})
+
+
+@cache
+def nuclei_of(file: Path) -> np.ndarray:
+    return FINDER(read_image(file), MPP).labels
+
+
+def scores(normalize: Callable, file: Path, twin: Path) -> list[float]:
+    before, wanted = read_image(file), read_image(twin)
+    after = normalize(before)
+    colours, nuclei = colour_scores(after, wanted), segmentation_scores(FINDER(after, MPP).labels, nuclei_of(file))
+    sharpness, edges = structure_scores(wanted, after)["sharpness"], structure_scores(before, after)["edges"]
+    return [colours["psnr"], colours["ssim"], sharpness, edges, nuclei["pq"]]
+
+
+def normalizers(way: str, learnt_on: list[str], steps: int, seeds: int, gans: list[str]) -> Iterator[Run]:
+    """A method is fitted to each tile, as a generator's colour map is, and also once to the training cases."""
+    folder, (source, target) = FOLDER / "_".join(learnt_on), DIRECTIONS[way]
+    manifests = {scanner: folder / f"{scanner}.csv" for scanner in DIRECTIONS["there"]}
+    for scanner, manifest in manifests.items():
+        write_table(manifest, ["image", "mpp"], [[file, MPP] for file in tiles("train", scanner, learnt_on)])
+    yield "none", 0, lambda rgb: rgb
+    for method in METHOD_NAMES:
+        normalize = NormalizeStain(method, reference=manifests[target], mpp=MPP)
+        yield f"{method}, fitted to each tile", 0, normalize
+        yield f"{method}, fitted once", 0, normalize.fit(tiles("train", source, learnt_on))
+    centres = {"source_dir": manifests["aperio"], "target_dir": manifests["hamamatsu"]}
+    for name in gans:
+        for seed in range(1 if name == UNTRAINED else seeds):
+            bundle = trained(name, steps, seed, folder, **centres)[way]
+            yield name, seed, NormalizeStain(bundle, mpp=MPP)
+            if name == "HDGAN":
+                bake_generator(bundle, manifests[source], bundle / "baked.cube")
+                yield "HDGAN, baked", seed, NormalizeStain(bundle / "baked.cube")
+
+
+def row(name: str, by_seed: dict[int, list[list[float]]]) -> list[str]:
+    runs = [np.mean(of_tiles, axis=0) for of_tiles in by_seed.values()]
     cells = [f"{mean:.{digits}f}" for mean, digits in zip(np.mean(runs, axis=0), (2, 3, 2, 2, 2), strict=True)]
-    if spreads is not None:
+    if len(runs) > 1:
+        spreads = np.std(runs, axis=0, ddof=1)
         cells[:2] = f"{cells[0]} ± {spreads[0]:.2f}", f"{cells[1]} ± {spreads[1]:.3f}"
     return [name, *cells]
 
 
-def main() -> None:
-    bundles = {
-        name: [
-            trained(name, seed, FOLDER, minutes=MINUTES, **CENTRES) for seed in SEEDS[: 1 if "without" in name else 3]
-        ]
-        for name in OVERLAYS
-    }
-    bundles["HDGAN, five minutes"] = [trained("HDGAN", 0, FOLDER / "longer", minutes=5, **CENTRES)]
+def main(split: str, steps: str = "400", seeds: str = "1", *gans: str) -> None:
+    training = cases_of("train")
+    folds = [[case] for case in training] if split == "train" else [cases_of(split)]
     for way, (source, target) in DIRECTIONS.items():
-        sample = ColourSample.of_images(sorted((MITOS / "train" / source).iterdir()))
-        reference = Reference.open(MITOS / "train" / target)
-        normalizers = {"none": [lambda rgb: rgb], **{name: [reference.colour_map(sample, name)] for name in METHODS}}
-        normalizers |= {name: [generator(run[way]) for run in runs] for name, runs in bundles.items()}
-        normalizers["HDGAN, baked"] = []
-        for run in bundles["HDGAN"]:
-            bake_generator(run[way], MITOS / "train" / source, run[way] / "baked.cube", MPP)
-            normalizers["HDGAN, baked"].append(ColourMap.from_cube(run[way] / "baked.cube"))
+        found: dict[str, dict[int, list]] = defaultdict(lambda: defaultdict(list))
+        for scored in folds:
+            learnt_on = [case for case in training if case not in scored]
+            pairs = list(zip(tiles(split, source, scored), tiles(split, target, scored), strict=True))
+            for name, seed, run in normalizers(
+                way, learnt_on, int(steps), int(seeds), [*gans] or [UNTRAINED, *OVERLAYS]
+            ):
+                found[name][seed] += [scores(run, *pair) for pair in pairs]
         print_table(
             [f"{source.title()} → {target.title()}", "PSNR", "SSIM", "Sharpness", "Edges kept", "Nuclei kept"],
-            [row(name, [scores(run, source, target) for run in runs]) for name, runs in normalizers.items()],
+            [row(name, by_seed) for name, by_seed in found.items()],
         )
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

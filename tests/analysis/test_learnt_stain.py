@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 
 import numpy as np
 import pytest
@@ -7,16 +9,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from stainseg_monai import Analyzer
+from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.cli import main
 from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.metrics.structure import structure_scores
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.baking import fit_colour_map
 from stainseg_monai.stain.colour_map import ColourMap, lattice
-from stainseg_monai.stain.synthetic import synthetic_tissue
+from stainseg_monai.stain.density import to_lab
+from stainseg_monai.stain.reference import Reference
+from stainseg_monai.stain.sampling import ColourSample
+from stainseg_monai.stain.source_stain import SourceStain, Stain
+from stainseg_monai.stain.synthetic import STAINS, synthetic_tissue
+from stainseg_monai.transforms import NormalizeStain
 from stainseg_monai.transforms.layout import to_channels, to_picture
+from stainseg_monai.workflows.baking import bake_generator
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +33,99 @@ def hdgan():
     return Analyzer(normalizer="hdgan", precision="f32")
 
 
-def test_averaged_windows_give_the_generators_picture_without_seams(hdgan):
-    rgb = synthetic_tissue(400, 592, 0.25)[0]
+def copy_of_hdgan(folder, **settings):
+    """The shipped generator with other settings in its metadata; None takes one out."""
+    root = shutil.copytree(Bundle.find("hdgan").root, folder)
+    metadata = json.loads((root / "configs/metadata.json").read_text())
+    metadata["stainseg"] |= settings
+    (root / "configs/metadata.json").write_text(json.dumps(metadata))
+    return root
+
+
+def stained(eosin, hematoxylin=STAINS[0]):
+    return synthetic_tissue(128, 160, 0.25, seed=3, glass=0.2, stains=np.array([hematoxylin, eosin]))[0]
+
+
+def distance(first, second):
+    """Between the mean colours of two images' tissue, in CIELAB."""
+    return np.linalg.norm(np.subtract(*(ColourSample.of(open_slide(rgb)).mean_lab for rgb in (first, second))))
+
+
+ORANGE, MAGENTA, VIOLET = stained([0.15, 0.72, 0.68]), stained([0.02, 0.98, 0.1]), stained([0.45, 0.85, 0.15])
+
+
+def test_one_pass_and_averaged_windows_give_the_generators_picture_of_the_mapped_slide(hdgan, tmp_path):
+    rgb = synthetic_tissue(208, 304, 0.25)[0]
+    mapped = hdgan.normalizer.source.colour_map(ColourSample.of(open_slide(rgb)), "tile")(rgb)
     with torch.no_grad():
-        in_one_piece = to_picture(load_network(Bundle.find("hdgan"))(torch.from_numpy(to_channels(rgb))[None])[0])
-    assert np.abs(np.int16(in_one_piece) - rgb).mean() > 5
-    assert np.abs(np.int16(hdgan(rgb, 0.25).normalized) - in_one_piece).max() <= 1
+        wanted = to_picture(load_network(Bundle.find("hdgan"))(torch.from_numpy(to_channels(mapped))[None])[0])
+    assert np.abs(np.int16(wanted) - mapped).mean() > 5
+    for generator in ("hdgan", copy_of_hdgan(tmp_path / "averaged", averaged_window_px=128)):
+        found = Analyzer(normalizer=generator, precision="f32")(rgb, 0.25).normalized
+        assert np.abs(np.int16(found) - wanted).max() <= 1
+
+
+@pytest.mark.parametrize("knows", ["its source", "the way back", "nothing"])
+def test_every_lab_comes_out_in_one_stain_whatever_the_bundle_recorded(knows, hdgan, tmp_path):
+    root = copy_of_hdgan(tmp_path / "mine", **({} if knows == "its source" else {"source_stain": None}))
+    if knows == "the way back":
+        source = hdgan.normalizer.source.stain
+        way_back = copy_of_hdgan(root / "reverse", source_stain=None) / "configs/reference_stain.json"
+        reference = json.loads(way_back.read_text())
+        reference["reinhard"]["mean"] = to_lab(source.density[None])[0].tolist()
+        way_back.write_text(json.dumps(reference))
+    normalize = NormalizeStain(root, mpp=0.25)
+    assert distance(ORANGE, VIOLET) > 30
+    for rgb in (ORANGE, MAGENTA, VIOLET):
+        assert distance(normalize(rgb), hdgan(VIOLET, 0.25).normalized) < 10
+
+
+@settings(max_examples=15)
+@given(st.floats(0, 0.45), st.floats(0.1, 0.65), st.floats(0.6, 1.6), st.floats(0.8, 1))
+def test_the_map_reaches_the_sources_hue_and_glass_from_any_stain_and_lamp(hdgan, red, blue, thickness, lamp):
+    rgb = np.uint8(lamp * 244 * (stained([red, 0.9, blue]) / 244) ** thickness)
+    source, sample = hdgan.normalizer.source, ColourSample.of(open_slide(rgb))
+    to_source = source.colour_map(sample, "tile")
+    reached = Stain.of(to_source(sample.stained[None])[0], source.stain.glass)
+    assert reached.hue == pytest.approx(source.stain.hue, abs=0.02)
+    assert 0.7 < reached.strength / source.stain.strength < 1.4
+    assert to_source(np.uint8([[sample.glass, (0, 0, 0)]]))[0] == pytest.approx(
+        np.array([source.stain.glass, (0, 0, 0)]), abs=3
+    )
+
+
+def test_a_generator_that_learnt_from_unmapped_images_takes_its_own_stain_as_it_is():
+    sample = ColourSample.of(open_slide(VIOLET))
+    source = SourceStain(Stain.of_reference(Reference.open(VIOLET)), tolerance=5)
+    assert source.colour_map(sample, "own") is None
+    assert distance(source.colour_map(ColourSample.of(open_slide(ORANGE)), "other")(ORANGE), VIOLET) < 6
+
+
+def test_another_stain_is_refused_by_name_and_nothing_is_written(tmp_path, capsys):
+    Image.fromarray(stained([0.27, 0.57, 0.78], [0.7, 0.62, 0.35])).save(tmp_path / "dab.png")
+    words = f"normalize {tmp_path / 'dab.png'} --mpp 0.25 --normalizer hdgan --output {tmp_path / 'out'}"
+    assert main(words.split()) == 1
+    assert re.search("dab.png: is not in the colours of H&E.*--normalizer guided", capsys.readouterr().err)
+    assert not (tmp_path / "out/dab.png").exists()
+
+
+def test_a_stain_beyond_the_reach_of_a_map_is_refused():
+    faint = SourceStain(Stain(np.array([0.03, 0.08, 0.04]), np.full(3, 240.0), 0.1))
+    with pytest.raises(StainsegError, match=r"dark: is too unlike.*even after a colour map"):
+        faint.colour_map(ColourSample.of(open_slide(np.uint8(244 * (VIOLET / 244) ** 2.5))), "dark")
+
+
+def test_a_teacher_that_was_named_only_as_the_model_leaves_another_stain_as_it_is(caplog):
+    dab = stained([0.27, 0.57, 0.78], [0.7, 0.62, 0.35])
+    assert np.array_equal(Analyzer("teacher")(dab, 0.25).normalized, dab)
+    assert "keeps its colours" in caplog.text
+
+
+def test_images_that_share_a_fit_keep_their_differences():
+    normalize = NormalizeStain("hdgan", mpp=0.25)
+    alone = distance(normalize(MAGENTA), normalize(VIOLET))
+    normalize.fit([MAGENTA, VIOLET])
+    assert distance(normalize(MAGENTA), normalize(VIOLET)) > alone + 2
 
 
 @pytest.mark.parametrize("mpp", [0.17, 0.25, 0.6])
@@ -73,6 +169,15 @@ def test_export_writes_a_colour_map_near_the_generator(generator, tmp_path, caps
     error = colour_scores(baked, wanted)["rmse"]
     assert error < 0.5 * colour_scores(unseen, wanted)["rmse"]
     assert float(capsys.readouterr().out.splitlines()[1].split()[2]) == pytest.approx(error, rel=0.5)
+
+
+def test_export_does_not_claim_that_one_map_serves_two_stains(tmp_path):
+    for name, rgb in (("orange", ORANGE), ("violet", VIOLET)):
+        Image.fromarray(rgb).save(tmp_path / f"{name}.png")
+    reported = bake_generator("hdgan", tmp_path, tmp_path / "map.cube", 0.25)["colour map"]["rmse"]
+    baked, run = NormalizeStain(tmp_path / "map.cube"), NormalizeStain("hdgan", mpp=0.25)
+    errors = [colour_scores(baked(rgb), run(rgb))["rmse"] for rgb in (ORANGE, VIOLET)]
+    assert reported == pytest.approx(np.mean(errors), rel=0.3)
 
 
 @pytest.mark.parametrize(

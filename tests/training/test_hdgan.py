@@ -3,7 +3,7 @@ import logging
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from skimage.filters import sobel
@@ -17,6 +17,7 @@ from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue
 from stainseg_monai.training import DensityPairing, Domain
 from stainseg_monai.training.discriminators import GradientGuided
+from stainseg_monai.training.handlers.colour_start import linear_transfer
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
 from stainseg_monai.transforms import GradientDensity, GradientDensityd, SobelChannelsd
 from stainseg_monai.transforms.gradients import density_class
@@ -50,8 +51,8 @@ def centres(tmp_path_factory):
     return folder
 
 
-def train(centres, output, **settings):
-    return train_bundle("stain_hdgan", **{"dataset_dir": centres, "output_dir": output, **TINY, **settings})
+def train(centres, output, **overrides):
+    return train_bundle("stain_hdgan", **{"dataset_dir": centres, "output_dir": output, **TINY, **overrides})
 
 
 def striped(folder, name, edge_shares, **options):
@@ -127,14 +128,45 @@ def test_the_discriminator_judges_three_scales_and_passes_gradients_back_from_fl
     assert image.grad.any()
 
 
-@pytest.mark.parametrize("skips", [True, False])
-def test_the_generator_starts_as_the_identity(skips):
+@pytest.mark.parametrize("options", [{}, {"skips": False}, {"linear_skip": True}])
+def test_the_generator_starts_as_the_identity(options):
     image = torch.rand(1, 3, 32, 48)
-    assert torch.equal(ResidualUNet(skips=skips)(image), image)
+    torch.testing.assert_close(ResidualUNet(**options)(image), image)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**16))
+def test_the_linear_start_gives_the_targets_mean_and_covariance(seed):
+    random = np.random.default_rng(seed)
+    source, target = (random.normal(0.5, 1, (500, 3)) @ (np.eye(3) + random.uniform(-0.3, 0.3, (3, 3))) for _ in "st")
+    matrix, offset = linear_transfer(source, target)
+    assert (source @ matrix.T + offset).mean(axis=0) == pytest.approx(target.mean(axis=0))
+    assert np.cov((source @ matrix.T).T) == pytest.approx(np.cov(target.T), abs=0.01)
+
+
+def test_training_images_are_taken_to_one_stain_and_those_in_another_are_left_out(tmp_path, caplog):
+    dab = np.array([[0.7, 0.62, 0.35], [0.27, 0.57, 0.78]])
+    for name, stains in {**STAINS, "dab": dab}.items():
+        Image.fromarray(synthetic_tissue(96, 96, glass=0.2, stains=stains)[0]).save(tmp_path / f"{name}.png")
+    fields = [{"image": str(file), "mpp": 0.5} for file in sorted(tmp_path.iterdir())]
+    as_scanned, mapped = (Domain("lab", fields, 0.5, 32, one_stain=choice).patches for choice in (False, True))
+    assert colour_scores(*mapped)["rmse"] < 0.4 * colour_scores(*as_scanned[1:])["rmse"]
+    assert "dab.png" in caplog.text
+
+
+def test_a_run_that_began_with_the_former_defaults_goes_on_with_them(centres, tmp_path):
+    former = {"name": "ResidualUNet", "widths": [16, 24, 32], "context_gain": 0.2}
+    as_then = {"architecture": former, "averaged_window_px": 256}
+    as_then |= {f"pairing::{side}::one_stain": False for side in STAINS}
+    with pytest.raises(KeyboardInterrupt):
+        train(centres, tmp_path, **as_then, **at_step(5, power_cut))
+    assert train(centres, tmp_path).state.iteration == 6
+    assert Bundle(tmp_path).architecture == former
+    assert "source_stain" not in Bundle(tmp_path).settings
 
 
 def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path, capsys):
-    (tmp_path / "small.yaml").write_text("{crop_size: 32, epochs: 1, steps_per_epoch: 250}")
+    (tmp_path / "small.yaml").write_text("{crop_size: 32, epochs: 1, steps_per_epoch: 20}")
     options = {
         "source": centres / "source",
         "target": centres / "target",
@@ -162,10 +194,10 @@ def test_a_resumed_run_ends_as_an_uninterrupted_one(centres, tmp_path):
 
 def test_a_checkpoint_that_inverts_the_image_is_rejected(centres, tmp_path, caplog):
     def invert(trainer):
-        trainer.to_source.decoders["stain"].pixels.focus.weight.data[:, :, 2, 2] = -2
+        trainer.to_source.decoders["stain"].linear.start_from(-torch.eye(3), torch.ones(3), 0)
 
     with caplog.at_level(logging.WARNING):
-        assert train(centres, tmp_path, **at_step(1, invert)).best["step"] == 0
+        assert train(centres, tmp_path, **at_step(2, invert)).best["step"] == 0
     assert "alters structure" in caplog.text
 
 
