@@ -121,6 +121,10 @@ class SourceStain:
         own_glass = _glass_of(sample, glass)
         own = Stain.of(sample.stained, own_glass)
         distance = _distance(from_density(own.density, own_glass), from_density(source.density, glass))
+        if self.tolerance and not sample.shows_glass:
+            # A saved reference that showed no glass either was measured against pure white.
+            by_white = sample.described("reinhard")["mean"] - to_lab(source.density[None])[0]
+            distance = min(distance, float(np.linalg.norm(by_white)))
         share = float(np.clip(distance / self.tolerance - 1, 0, 1)) if self.tolerance else 1.0
         if not share:
             return None

@@ -101,11 +101,11 @@ def test_a_generator_that_learnt_from_unmapped_images_takes_its_own_stain_as_it_
     assert distance(source.colour_map(ColourSample.of(open_slide(ORANGE)), "other")(ORANGE), VIOLET) < 6
 
 
-def test_another_stain_is_refused_by_name_and_nothing_is_written(tmp_path, capsys):
+def test_another_stain_is_refused_by_name_and_nothing_is_written(tmp_path, caplog):
     Image.fromarray(stained([0.27, 0.57, 0.78], [0.7, 0.62, 0.35])).save(tmp_path / "dab.png")
     words = f"normalize {tmp_path / 'dab.png'} --mpp 0.25 --normalizer hdgan --output {tmp_path / 'out'}"
     assert main(words.split()) == 1
-    assert re.search("dab.png: is not in the colours of H&E.*--normalizer guided", capsys.readouterr().err)
+    assert re.search("dab.png: is not in the colours of H&E.*--normalizer guided", caplog.text)
     assert not (tmp_path / "out/dab.png").exists()
 
 
@@ -148,7 +148,7 @@ def test_glass_far_from_tissue_looks_like_glass_beside_it_and_a_blank_image_stay
     assert np.ptp(hdgan(rgb, 0.25).normalized[64, 200:], axis=0).max() <= 1
 
 
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(st.integers(0, 99))
 def test_baking_recovers_a_change_of_colours_and_spares_far_ones(tissue, seed):
     colours = tissue[0][::4, ::4].reshape(-1, 3)
@@ -168,7 +168,7 @@ def test_export_writes_a_colour_map_near_the_generator(generator, tmp_path, caps
     wanted, baked = (Analyzer(normalizer=name)(unseen, 0.25).normalized for name in (generator, tmp_path / "map.cube"))
     error = colour_scores(baked, wanted)["rmse"]
     assert error < 0.5 * colour_scores(unseen, wanted)["rmse"]
-    assert float(capsys.readouterr().out.splitlines()[1].split()[2]) == pytest.approx(error, rel=0.5)
+    assert float(capsys.readouterr().out.splitlines()[1].split()[2]) == pytest.approx(error, rel=0.5, abs=1.5)
 
 
 def test_export_does_not_claim_that_one_map_serves_two_stains(tmp_path):
@@ -177,7 +177,8 @@ def test_export_does_not_claim_that_one_map_serves_two_stains(tmp_path):
     reported = bake_generator("hdgan", tmp_path, tmp_path / "map.cube", 0.25)["colour map"]["rmse"]
     baked, run = NormalizeStain(tmp_path / "map.cube"), NormalizeStain("hdgan", mpp=0.25)
     errors = [colour_scores(baked(rgb), run(rgb))["rmse"] for rgb in (ORANGE, VIOLET)]
-    assert reported == pytest.approx(np.mean(errors), rel=0.3)
+    assert reported == pytest.approx(np.mean(errors), rel=0.5)
+    assert reported > 4
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,8 @@ def test_training_images_are_taken_to_one_stain_and_those_in_another_are_left_ou
         Image.fromarray(synthetic_tissue(96, 96, glass=0.2, stains=stains)[0]).save(tmp_path / f"{name}.png")
     fields = [{"image": str(file), "mpp": 0.5} for file in sorted(tmp_path.iterdir())]
     as_scanned, mapped = (Domain("lab", fields, 0.5, 32, one_stain=choice).patches for choice in (False, True))
-    assert colour_scores(*mapped)["rmse"] < 0.4 * colour_scores(*as_scanned[1:])["rmse"]
+    before, after = (np.ptp(np.mean(pair, axis=(1, 2)), axis=0).max() for pair in (as_scanned[1:], mapped))
+    assert after < 0.3 * before
     assert "dab.png" in caplog.text
 
 
