@@ -24,7 +24,7 @@ from stainseg_monai.mil.models import DEFAULT_MODELS, MIL_MODELS, models_named
 from stainseg_monai.mil.study import bag_probabilities
 from stainseg_monai.training.launch import training_config
 
-GAN_STEPS, TUNING = 400, {"tuning_steps": 10, "tuning_rounds": 2}
+GAN_STEPS, TUNING = 300, {"tuning_steps": 8, "tuning_rounds": 2}
 METHODS, GANS, AT_HOME = ("none", "reinhard", "guided"), ("CycleGAN", "HDGAN"), "trained at the test centre"
 
 
