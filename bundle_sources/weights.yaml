@@ -45,6 +45,6 @@ stain_hdgan:
     name: hdgan
     licence: CC0 1.0
     data: CAMELYON16, Radboud to Utrecht
-    architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}
+    architecture: {name: ResidualUNet, widths: [8, 16], context_gain: 0.2, linear_skip: true}
     mpp: 0.25
-    averaged_window_px: 256
+    source_stain: {density: [0.5402, 0.8779, 0.5796], glass: [250.5, 245.0, 244.0], hue_spread: 0.0456}

@@ -14,7 +14,7 @@ default_mpp: null  # µm per pixel, only for files that record none.
 outputs: null  # any of normalized,geojson,table,regions,report (the default) and parquet,anndata,asap,labels,nifti,cube,tissue,dicom.
 region: null  # a QuPath, ASAP or ImageScope annotation, or a mask; only the nuclei within it count.
 scheduler: null  # the address of a Dask scheduler, whose workers then share the inputs.
-architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}
+architecture: {name: ResidualUNet, widths: [8, 16], context_gain: 0.2, linear_skip: true}
 
 imports:
   - $from stainseg_monai.bundle import list_inputs

@@ -19,12 +19,12 @@ epochs: 20
 steps_per_epoch: 500
 batch_size: 4
 crop_size: 64
-averaged_window_px: 256    # when the trained bundle runs
+averaged_window_px: 0      # if not 0, the trained bundle runs on half-overlapping windows of this side
 loss_weights: {to_target: 1, to_source: 1, cycle: 15}
 learning_rate: 0.001
 discriminator_learning_rate: 0.001
 decay_from: 0.3
-architecture: {name: ResidualUNet, widths: [16, 24, 32], context_gain: 0.2}
+architecture: {name: ResidualUNet, widths: [8, 16], context_gain: 0.2, linear_skip: true}
 discriminator: {width: 16, layers: 1, scales: 3, gradients: true}
 mixed_precision: true
 num_workers: 0
@@ -51,6 +51,10 @@ device: $join_processes(@device_name)
 source_patches: $tissue_patches(@source_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
 target_patches: $tissue_patches(@target_dir, @max_patches, @mpp, @default_mpp, @patch_microns)
 held_out_share: $0 if @folder.began_in_format_1 else @validation_share
+# A run that a release before 0.4.0 began goes on with its own network, on the images as they were scanned.
+is_older_run: $bool(@folder.bundle) and 'source_stain' not in @folder.bundle.settings
+trained_architecture: $@folder.bundle.architecture if @is_older_run else @architecture
+window_px: $@folder.bundle.spec.averaged_window_px if @is_older_run else @averaged_window_px
 spacing: $@model_mpp or coarser_spacing(@source_patches, @target_patches)
 pairing:
   _target_: stainseg_monai.training.DensityPairing
@@ -62,6 +66,7 @@ pairing:
     crop_size: "@crop_size"
     edge_threshold: "@edge_threshold"
     validation: "@held_out_share"
+    one_stain: $not @is_older_run
   target:
     _target_: stainseg_monai.training.Domain
     name: "@target_dir"
@@ -70,11 +75,12 @@ pairing:
     crop_size: "@crop_size"
     edge_threshold: "@edge_threshold"
     validation: "@held_out_share"
+    one_stain: $not @is_older_run
   paired: "@paired"
   seed: "@seed"
-network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@architecture"}
+network_def: {_target_: stainseg_monai.networks.build_network, architecture: "@trained_architecture"}
 network: $@network_def.to(@device)
-reverse_network: $build_network(@architecture).to(@device)
+reverse_network: $build_network(@trained_architecture).to(@device)
 discriminators: "$torch.nn.ModuleDict({name: GradientGuided(**@discriminator) for name in ('source', 'target')}).to(@device)"
 optimizer: $torch.optim.Adam([*@network.parameters(), *@reverse_network.parameters()], @learning_rate, (0.5, 0.999), fused=True)
 discriminator_optimizer: $torch.optim.Adam(@discriminators.parameters(), @discriminator_learning_rate, (0.5, 0.999), fused=True)
@@ -100,22 +106,22 @@ train:
         steps_per_epoch: "@steps_per_epoch"
         batch_size: "@batch_size"
         crop_size: "@crop_size"
-        averaged_window_px: "@averaged_window_px"
         loss_weights: "@loss_weights"
         learning_rate: "@learning_rate"
         discriminator_learning_rate: "@discriminator_learning_rate"
         decay_from: "@decay_from"
-        architecture: "@architecture"
         discriminator: "@discriminator"
         seed: "@seed"
+        architecture: "@trained_architecture"
+        averaged_window_px: "@window_px"
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
       folder: "@folder"
       name: "@model_name"
       network: "@network"
       reference: $open_reference(@target_dir or @bundle.reference_file, @target_patches)
-      architecture: "@architecture"
-      settings: {mpp: "@spacing", averaged_window_px: "@averaged_window_px"}
+      architecture: "@trained_architecture"
+      settings: {mpp: "@spacing", averaged_window_px: "@window_px", source_stain: "$@pairing.domains['source'].stain"}
     - _target_: stainseg_monai.training.BundleWriter
       bundle: "@bundle"
       folder: "@folder"
@@ -123,9 +129,10 @@ train:
       name: $@model_name and str(@model_name) + '-reverse'
       network: "@reverse_network"
       reference: $open_reference(@source_dir or @bundle.reference_file, @source_patches)
-      architecture: "@architecture"
-      settings: "%train::handlers::1::settings"
+      architecture: "@trained_architecture"
+      settings: {mpp: "@spacing", averaged_window_px: "@window_px", source_stain: "$@pairing.domains['target'].stain"}
     - {_target_: stainseg_monai.training.Monitor, folder: "@folder"}
+    - {_target_: stainseg_monai.training.ColourStart, pairing: "@pairing"}
   trainer:
     _target_: stainseg_monai.training.AdversarialTrainer
     device: "@device"
