@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -34,6 +35,18 @@ def test_a_red_scan_gets_its_nuclei_back_and_keeps_its_glass(tissue, faded):
 def test_pale_eosin_alone_gets_no_hematoxylin():
     amounts = np.random.default_rng(0).uniform(0, 0.45, (128, 128, 1))
     rgb = (240 * np.exp(-amounts * [0.25, 1, 0.5])).astype(np.uint8)
+    assert np.array_equal(standardized(rgb), rgb)
+
+
+@pytest.mark.parametrize("with_a_nucleus", [False, True])
+def test_blood_is_not_taken_for_a_faded_stain(with_a_nucleus):
+    random, amounts = np.random.default_rng(0), np.zeros((192, 192), np.float32)
+    for centre in random.integers(0, 192, (90, 2)).tolist():
+        cv2.circle(amounts, centre, 11, random.uniform(0.6, 1.2), -1)
+    density = cv2.GaussianBlur(amounts, (0, 0), 1)[..., None] * [0.35, 1, 0.75]
+    if with_a_nucleus:
+        density[80:104, 80:104] = 1.3, 1.4, 0.6
+    rgb = (240 * np.exp(-density)).astype(np.uint8)
     assert np.array_equal(standardized(rgb), rgb)
 
 
