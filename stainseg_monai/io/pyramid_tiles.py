@@ -12,8 +12,6 @@ from stainseg_monai.core.geometry import Box
 TILE = 512
 FACTOR = 4
 
-PixelsIn = Callable[[Box], np.ndarray]
-
 
 class Piece(NamedTuple):
     """What a box adds to a pyramid. Each entry starts with a level and a box in that level's pixels.
@@ -45,12 +43,12 @@ class PyramidEncoder:
         while max(self.levels[-1].shape) > tile:
             self.levels.append(_reduced(self.levels[-1]))
 
-    def encode(self, box: Box, pixels: np.ndarray | PixelsIn, level: int = 0) -> Piece:
-        """`pixels` are those of `box`, or a function that makes those of any part of it, and is asked tile by tile."""
+    def encode(self, box: Box, pixels: np.ndarray, level: int = 0) -> Piece:
+        """The piece for the `pixels` of a `box` of that level."""
         piece, shrunk = Piece([], []), []
         for cell in box.cells(self.tile, self.tile):
             tile, part = cell.clip(self.levels[level]), cell.clip(box)
-            values = pixels(part) if callable(pixels) else pixels[part.within(box)]
+            values = pixels[part.within(box)]
             if part != tile:
                 piece.parts.append((level, part, values.copy()))
                 continue

@@ -25,7 +25,7 @@ GUIDED = "guided"
 STANDARD_NUCLEI_RGB, STANDARD_TISSUE_RGB = (112, 82, 152), (224, 157, 196)
 
 _NUCLEAR_BAND, _TISSUE_BAND = (0.42, 0.9), (0.45, 0.87)  # the quantiles of strength that each anchor averages
-_MAX_PIXELS, _MAX_ANCHOR_PIXELS, _MIN_PIXELS = 12_000, 8000, 20
+_MAX_PIXELS, _MIN_PIXELS = 12_000, 20
 _MAX_GAIN = 3.0
 # The tissue's colour depends on what tissue it is, so it also follows the nuclei, which vary less.
 _HUE_FROM_NUCLEI, _BLEND_RANGE = 0.24, (0.41, 1.05)
@@ -134,7 +134,7 @@ def _nuclearity(planes: np.ndarray, strength: np.ndarray, anchors: np.ndarray) -
 
 
 def _anchor(pixels: np.ndarray, glass: np.ndarray, band: tuple[float, float]) -> np.ndarray:
-    density = planar_density(pixels[:: len(pixels) // _MAX_ANCHOR_PIXELS + 1], glass)
+    density = planar_density(pixels, glass)
     strength = density.sum(axis=0)
     lowest, highest = quantiles(strength, *band)
     return density.compress((strength >= lowest) & (strength <= highest), axis=1).mean(axis=1, dtype=np.float64)

@@ -22,7 +22,7 @@ from stainseg_monai.stain.ink import beside_strokes, has_ink_hue, may_be_ink
 from stainseg_monai.stain.methods import METHODS, Description
 from stainseg_monai.stain.modality import check_brightfield
 from stainseg_monai.stain.patches import PatchFinder, is_overview_cheap
-from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
+from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin, is_plainly_glass
 
 Item = TypeVar("Item")
 
@@ -149,7 +149,9 @@ def _draw(slide: Slide, workers: int = 1) -> _Draw:
     glass_colour = finder.glass.colour
 
     def draw_patch(box: Box) -> tuple[Box, np.ndarray] | None:
-        pixels = _thinned(_clear_of_ink(slide.read(box), glass_colour), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
+        if is_plainly_glass(rgb := slide.read(box), glass_colour):
+            return None
+        pixels = _thinned(_clear_of_ink(rgb, glass_colour), 2 * _SAMPLE_PIXELS // _TISSUE_PATCHES)
         balanced = planar(white_balanced(pixels, glass_colour))
         stained = np.count_nonzero(is_hematoxylin_or_eosin(balanced) & ~may_be_ink(balanced))
         return (box, pixels) if stained > 0.02 * len(pixels) else None

@@ -1,6 +1,6 @@
 """Tell stained tissue from glass by colour.
 
-The tests take pixels whose glass is about neutral; pass those of any other slide through `white_balanced` first.
+Most tests take pixels whose glass is about neutral; pass those of any other slide through `white_balanced` first.
 """
 
 import numpy as np
@@ -22,6 +22,12 @@ def magenta(rgb: np.ndarray) -> np.ndarray:
 def is_hematoxylin_or_eosin(rgb: np.ndarray) -> np.ndarray:
     """Both stains absorb green most; glass, dust and most ink do not."""
     return (magenta(rgb) > 6) & (rgb[..., 1] < _PALEST_GREEN)
+
+
+def is_plainly_glass(rgb: np.ndarray, glass: np.ndarray) -> bool:
+    """A quick test of H×W×3 pixels as scanned: whether under 1% of them are dark enough to be stained."""
+    green = rgb[::4, ::4, 1]
+    return bool(np.count_nonzero(green <= int(_PALEST_GREEN / SCANNER_GLASS * glass[1])) < 0.01 * green.size)
 
 
 def is_tissue(rgb: np.ndarray) -> np.ndarray:

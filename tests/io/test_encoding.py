@@ -42,7 +42,7 @@ def test_pieces_of_any_size_in_any_order_make_the_same_pyramid(tmp_path_factory,
     for name, parts in {"pieces": boxes, "whole": [bounds]}.items():
         with closing(PyramidWriter(folder / name, bounds, None, colour=True)) as writer:
             for box in parts:
-                writer.add(encoder.encode(box, lambda part: rgb[part.within(bounds)]))
+                writer.add(encoder.encode(box, rgb[box.within(bounds)]))
             writer.finish()
     pieces, whole = levels_of(folder / "pieces"), levels_of(folder / "whole")
     assert len(pieces) == 3 and np.array_equal(pieces[0], rgb)

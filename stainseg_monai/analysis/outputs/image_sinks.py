@@ -38,7 +38,7 @@ class NormalizedSink(Sink):
         self._writer = PyramidWriter(self.path, self.bounds, self.analysis.pixel_size, colour=True, lossy=self.is_lossy)
 
     def encode(self, tile: TileResult) -> Piece:
-        return self._encoder.encode(tile.interior, tile.normalized_in)
+        return self._encoder.encode(tile.interior, tile.normalized_in(tile.interior))
 
     def add(self, piece: Piece, first_id: int) -> None:
         self._writer.add(piece)
