@@ -126,7 +126,8 @@ class TilePyramid(ABC):
     def _gather(self, level: int, part: Box, pixels: np.ndarray) -> None:
         """Put a part into its tile, and encode the tile once it is complete."""
         tile = part.snap(self.encoder.tile, self.encoder.tile).clip(self.encoder.levels[level])
-        gathered, filled = self._unfinished.pop((level, tile), None) or (self.encoder.empty(tile), 0)
+        begun = self._unfinished.pop((level, tile), None)
+        gathered, filled = begun or (self.encoder.empty(tile), 0)
         gathered[part.within(tile)] = pixels
         if filled + part.area == tile.area:
             self.add(self.encoder.encode(tile, gathered, level))
