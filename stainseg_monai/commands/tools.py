@@ -24,7 +24,8 @@ def export(
     scores = bake_generator(normalizer, source, Path(output), *_pixel_sizes(mpp, default_mpp))
     rows = [[name, *row.values()] for name, row in scores.items()]
     print(as_columns(["against the generator", *scores["colour map"]], rows))
-    print(f"The colour map is in {output}; use it with --normalizer")
+    print(f"The colour map is in {output}; use it with --normalizer.")
+    print(f"It is not fitted again, so it suits only images stained as {source} is.")
 
 
 def styles(*inputs: str, output: str) -> None:
