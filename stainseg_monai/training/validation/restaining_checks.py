@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import torch
 
-from stainseg_monai.stain.density import SCANNER_GLASS, to_density
+from stainseg_monai.stain.density import SCANNER_GLASS, to_lab
 from stainseg_monai.stain.glass import white_balanced
-from stainseg_monai.stain.methods import METHODS
+from stainseg_monai.stain.guided import GuidePixels, describe
 from stainseg_monai.stain.reference import Reference
 from stainseg_monai.stain.sampling import ColourSample
 from stainseg_monai.stain.tissue import is_hematoxylin_or_eosin
@@ -34,25 +34,33 @@ def restaining_scores(field: Field, restained: torch.Tensor, reference: Referenc
     """Each is left out where the field cannot show it.
 
     `structure` is the correlation of grey levels before and after. `contrast` is how much darker nuclei are than the
-    tissue around them, as a share of that before. `colour_gap` is the CIELAB distance to the reference's mean.
+    tissue around them, as a share of that before. `colour_gap` is the mean CIELAB distance of the guided
+    method's two anchors, the colours of nuclei and of other tissue, from the reference's.
     """
     before, after = to_picture(field["image"]), to_picture(restained)
     grey, structure = [_grey(before), _grey(after)], grey_correlation(before, after)
     scores = {} if structure is None else {"structure": structure}
 
     label = field["label"]
+
+    def on_labels(plane: np.ndarray) -> np.ndarray:
+        return field["placement"].grid.to_image(plane)[: label.shape[0], : label.shape[1]]
+
     nuclei = label > 0
-    around = (cv2.dilate(nuclei.view(np.uint8), np.ones((9, 9), np.uint8)) > 0) & (label == 0)
+    is_near = cv2.dilate(nuclei.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+    around = is_near & (label == 0)
     if nuclei.any() and around.any():
-        fine = [field["placement"].grid.to_image(plane)[: label.shape[0], : label.shape[1]] for plane in grey]
-        darker_before, darker_after = (plane[around].mean() - plane[nuclei].mean() for plane in fine)
+        darker_before, darker_after = (plane[around].mean() - plane[nuclei].mean() for plane in map(on_labels, grey))
         if darker_before > 3:
             scores["contrast"] = float(darker_after / darker_before)
 
     if not (sample := ColourSample.of_pixels(before[::3, ::3].reshape(-1, 3))).is_blank:
-        tissue = after[::3, ::3][is_hematoxylin_or_eosin(white_balanced(before[::3, ::3].copy(), sample.glass))]
-        mean = METHODS["reinhard"].describe(to_density(tissue, np.maximum(sample.glass, SCANNER_GLASS)))["mean"]
-        scores["colour_gap"] = float(np.linalg.norm(mean - reference.descriptions["reinhard"]["mean"]))
+        given, colours = (on_labels(picture)[::3, ::3] for picture in (before, after))
+        is_stained = is_hematoxylin_or_eosin(white_balanced(given.copy(), sample.glass))
+        pixels = GuidePixels(colours[nuclei[::3, ::3]], colours[is_stained & ((label == 0) & ~is_near)[::3, ::3]])
+        if len(pixels.nuclei) and (own := describe([pixels], np.maximum(sample.glass, SCANNER_GLASS))):
+            anchors = (to_lab(np.stack([one["nuclei"], one["tissue"]])) for one in (own, reference.guided_description))
+            scores["colour_gap"] = float(np.linalg.norm(np.subtract(*anchors), axis=1).mean())
     return scores
 
 
