@@ -19,8 +19,8 @@ _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
 _MIN_TALL_TILES = 3  # a smaller image keeps square tiles, so that several workers can share it
 # What a worker needs at most: for its libraries and networks, and for each pixel of its tile on either grid.
 _WORKER_BYTES, _BYTES_PER_PIXEL = 200 * 2**20, 16
-_BYTES_PER_MODEL_PIXEL, _LEAN_BYTES_PER_MODEL_PIXEL = 450, 200
-_USUAL_TILE_BYTES = 630 * 2**20
+_BYTES_PER_MODEL_PIXEL, _LEAN_BYTES_PER_MODEL_PIXEL = 480, 240
+_USUAL_TILE_BYTES = 730 * 2**20
 _MEMORY_SHARE = 0.8
 
 
