@@ -124,9 +124,10 @@ class ColourTable:
     def _blue_planes(self) -> np.ndarray:
         """For each even level of blue, the green × red nodes in fixed point, with a fourth channel for speed."""
         if self._planes is None:
-            channels, one = np.ascontiguousarray(self.outputs.T, np.float32).clip(0, 255), 2**_FRACTION_BITS
+            channels, one = np.ascontiguousarray(self.outputs.T, np.float32), 2**_FRACTION_BITS
             # Half a level is added, so that dropping the fraction later rounds.
-            fixed = cv2.addWeighted(channels, one, channels, 0, one / 2, dtype=cv2.CV_16U)[:, None]
+            fixed = cv2.addWeighted(channels, one, channels, 0, one / 2, dtype=cv2.CV_16U)
+            fixed = cv2.threshold(fixed, 255.5 * one, 0, cv2.THRESH_TRUNC, dst=fixed)[1][:, None]
             grid = cv2.merge([*fixed, fixed[0]])
             stretch = np.array([[1, 0, 0], [0, 2 * (self.nodes - 1) / 255, 0]])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

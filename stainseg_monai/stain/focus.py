@@ -25,9 +25,12 @@ def blurred_cells(green: np.ndarray, tissue: np.ndarray, mpp: float) -> np.ndarr
     # Heavy blur leaves structure only at the scale of whole cells.
     coarse = np.maximum(coarse, _detail_energy(halved(eighth), 1) * (fine == 0))
     is_soft = fine <= _SOFT**2 * coarse
+    candidates = cv2.erode((is_soft & tissue).view(np.uint8), NEIGHBOURS, borderValue=0)
+    if not candidates.any():
+        return candidates.view(bool)
     fine_around, coarse_around = cv2.blur(fine, (3, 3)), cv2.blur(coarse, (3, 3))
     is_blurred = (fine_around < _BLURRED**2 * coarse_around) & (coarse_around > _FEATURELESS**2)
-    seeds = cv2.erode((is_soft & tissue).view(np.uint8), NEIGHBOURS, borderValue=0) & is_blurred
+    seeds = candidates & is_blurred
     is_at_edge = cv2.erode(tissue.view(np.uint8), NEIGHBOURS) == 0  # where the outline may be the only detail
     return (cv2.dilate(seeds, np.ones((5, 5), np.uint8)) > 0) & tissue & (is_soft | is_at_edge)
 

@@ -33,10 +33,14 @@ _MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.5, 0.05
 
 
 class GuidePixels(NamedTuple):
-    """N×3 uint8 pixels from well inside nuclei, and from tissue away from them. Both are thinned alike."""
+    """N×3 uint8 pixels from well inside nuclei, and from tissue away from them. Both are thinned alike.
+
+    Each counts as `weight` pixels of evidence, which is above 1 where a small image was thinned only to save time.
+    """
 
     nuclei: np.ndarray
     tissue: np.ndarray
+    weight: float
 
     @classmethod
     def of(cls, model_rgb: np.ndarray, is_nucleus: np.ndarray, kinds: np.ndarray, glass: np.ndarray) -> "GuidePixels":
@@ -44,13 +48,14 @@ class GuidePixels(NamedTuple):
         mask = is_nucleus.view(np.uint8)
         zones = cv2.erode(mask, NEIGHBOURS) > 0, cv2.dilate(mask, NEIGHBOURS) == 0
         is_clear, smooth = _clear_of_artefacts(model_rgb, kinds), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
-        step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
+        needed_step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
+        step = max(needed_step, 3)  # after the smoothing, closer pixels say nothing new
         inside, between = (
             smooth.take(step * np.flatnonzero((zone if is_clear is None else zone & is_clear).ravel()[::step]), axis=0)
             for zone in zones
         )
         balanced = planar(white_balanced(between, glass))
-        return cls(inside, between.compress(is_tissue(balanced) & ~may_be_ink(balanced), axis=0))
+        return cls(inside, between.compress(is_tissue(balanced) & ~may_be_ink(balanced), axis=0), step / needed_step)
 
 
 def _clear_of_artefacts(model_rgb: np.ndarray, kinds: np.ndarray) -> np.ndarray | None:
@@ -65,15 +70,16 @@ def _clear_of_artefacts(model_rgb: np.ndarray, kinds: np.ndarray) -> np.ndarray 
 
 def describe(parts: Sequence[GuidePixels], glass: np.ndarray) -> Description | None:
     """The two anchors as densities, with how far the nuclear one can be trusted. None if there is no tissue."""
-    inside, between = (np.concatenate(pixels) for pixels in zip(*parts, strict=True))
-    if len(between) < _MIN_PIXELS:
+    nuclear_parts, tissue_parts, weights = zip(*parts, strict=True)
+    inside, between = (np.dot(weights, list(map(len, zone))) for zone in (nuclear_parts, tissue_parts))
+    if between < _MIN_PIXELS:
         return None
-    tissue = _anchor(between, glass, _TISSUE_BAND)
-    nuclei = _anchor(inside, glass, _NUCLEAR_BAND) if len(inside) >= _MIN_PIXELS else tissue
+    tissue = _anchor(np.concatenate(tissue_parts), glass, _TISSUE_BAND)
+    nuclei = _anchor(np.concatenate(nuclear_parts), glass, _NUCLEAR_BAND) if inside >= _MIN_PIXELS else tissue
     # Hematoxylin absorbs red and eosin hardly does. Nuclei that absorb no more of it are something else.
     trust = min(
-        np.interp(len(inside), (_MIN_PIXELS, 5 * _MIN_PIXELS), (0, 1)),
-        np.interp(len(inside) / len(between), (0.0005, 0.003), (0, 1)),
+        np.interp(inside, (_MIN_PIXELS, 5 * _MIN_PIXELS), (0, 1)),
+        np.interp(inside / between, (0.0005, 0.003), (0, 1)),
         np.interp(nuclei[0] - tissue[0], (0.01, 0.06), (0, 1)),
     )
     return {"nuclei": nuclei, "tissue": tissue, "glass": glass, "trust": np.array(trust)}

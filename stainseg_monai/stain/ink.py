@@ -3,13 +3,14 @@
 import cv2
 import numpy as np
 
-from stainseg_monai.stain.cells import NEIGHBOURS, cell_shares, planar
+from stainseg_monai.stain.cells import NEIGHBOURS, SAMPLES_PER_SIDE, cell_shares
 from stainseg_monai.stain.density import SCANNER_GLASS
 from stainseg_monai.stain.glass import PADDING_LEVEL
 
 _SOLID = 0.9
 # A thin film of ink has the hue of some tissue, but not its texture: only what lies under it interrupts it.
 _SMOOTH, _FILM_LEVEL, _FILM_SHARE = 10, int(SCANNER_GLASS) - 20, 0.4
+_FEWEST_IN_A_STROKE = _SOLID * _FILM_SHARE * SAMPLES_PER_SIDE**2  # samples, as in one cell
 
 
 def _channels(rgb: np.ndarray) -> list[np.ndarray]:
@@ -49,9 +50,12 @@ def has_ink_hue(rgb: np.ndarray, red_too: bool = True) -> np.ndarray:
 
 def inked_cells(samples: np.ndarray, red_too: bool = True) -> np.ndarray:
     """Flags for the cells in a stroke, from 4×4 samples of each. `red_too` is as for `has_ink_hue`."""
+    is_solid, has_hue = may_be_ink(samples), has_ink_hue(samples, red_too)
+    if np.count_nonzero(is_solid | has_hue) < _FEWEST_IN_A_STROKE:
+        return np.zeros(np.floor_divide(has_hue.shape, SAMPLES_PER_SIDE), bool)
     is_smooth = np.abs(cv2.Laplacian(samples[..., 1].astype(np.uint8), cv2.CV_16S)) < _SMOOTH
-    is_film = has_ink_hue(samples, red_too) & is_smooth & (np.minimum(samples[..., 0], samples[..., 1]) < _FILM_LEVEL)
-    share = np.maximum(cell_shares(may_be_ink(samples)), cell_shares(is_film) / _FILM_SHARE)
+    is_film = has_hue & is_smooth & (np.minimum(samples[..., 0], samples[..., 1]) < _FILM_LEVEL)
+    share = np.maximum(cell_shares(is_solid), cell_shares(is_film) / _FILM_SHARE)
     # Three cells, or 24 µm, are wider than any nucleus. The last step takes in the stroke's rim.
     solid = cv2.morphologyEx((share >= _SOLID).view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS)
     return (cv2.dilate(solid, NEIGHBOURS) > 0) & (share > 0)
@@ -62,8 +66,9 @@ def beside_strokes(coarse: np.ndarray) -> np.ndarray | None:
 
     A stroke's rim mixes ink with what lies under it, so all of a like hue goes with it.
     """
-    coarse = planar(coarse)
-    solid = cv2.erode(may_be_ink(coarse).view(np.uint8), np.ones((7, 7), np.uint8), borderValue=0)
+    if np.count_nonzero(is_ink := may_be_ink(coarse)) < 7 * 7:
+        return None
+    solid = cv2.erode(is_ink.view(np.uint8), np.ones((7, 7), np.uint8), borderValue=0)
     if not solid.any():
         return None
     rims = cv2.morphologyEx(has_ink_hue(coarse).view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS)

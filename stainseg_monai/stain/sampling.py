@@ -98,7 +98,7 @@ class ColourSample:
         """From N×3 uint8 pixels, which also give the glass unless that is known."""
         glass = glass or find_glass(pixels)
         balanced = planar(white_balanced(pixels, glass.colour))
-        is_clean = ~may_be_ink(balanced) & (planar(pixels).min(axis=1) > 0)
+        is_clean = ~may_be_ink(balanced) & (pixels[:, 0] > 0) & (pixels[:, 1] > 0) & (pixels[:, 2] > 0)
         stained = pixels.compress(is_clean & is_hematoxylin_or_eosin(balanced), axis=0)
         if len(stained) < _MIN_STAINED_SHARE * len(pixels):  # noise, or the fringes of dust
             stained = stained[:0]

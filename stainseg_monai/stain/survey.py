@@ -72,4 +72,6 @@ def _folded_cells(samples: np.ndarray, sample: ColourSample) -> np.ndarray:
     """In a fold, even the palest spots are much darker than the slide's typical tissue; between nuclei they are not."""
     limit = SCANNER_GLASS * np.exp(-max(_MIN_FOLD_DENSITY, _FOLD_OVER_TYPICAL * sample.typical_density))
     is_dark = cell_shares(samples[..., 1] < int(np.ceil(limit))) >= 1 - 1 / SAMPLES_PER_SIDE**2
+    if not is_dark.any():
+        return is_dark
     return cv2.morphologyEx(is_dark.view(np.uint8), cv2.MORPH_OPEN, NEIGHBOURS, borderValue=0) > 0
