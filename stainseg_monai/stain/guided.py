@@ -35,7 +35,7 @@ _MAX_WEIGHT_OF_HUE, _DISTINCT_HUES = 0.5, 0.05
 class GuidePixels(NamedTuple):
     """N×3 uint8 pixels from well inside nuclei, and from tissue away from them. Both are thinned alike.
 
-    Each counts as `weight` pixels of evidence, which is above 1 where a small image was thinned only to save time.
+    Each counts as `weight` pixels of evidence, which is above 1 where they were thinned more than was needed.
     """
 
     nuclei: np.ndarray
@@ -49,7 +49,8 @@ class GuidePixels(NamedTuple):
         zones = cv2.erode(mask, NEIGHBOURS) > 0, cv2.dilate(mask, NEIGHBOURS) == 0
         is_clear, smooth = _clear_of_artefacts(model_rgb, kinds), cv2.blur(model_rgb, (3, 3)).reshape(-1, 3)
         needed_step = is_nucleus.size // (3 * _MAX_PIXELS) + 1
-        step = max(needed_step, 3)  # after the smoothing, closer pixels say nothing new
+        # After the smoothing, closer pixels say nothing new. An even step would often keep to the same few columns.
+        step = max(needed_step, 3) | 1
         inside, between = (
             smooth.take(step * np.flatnonzero((zone if is_clear is None else zone & is_clear).ravel()[::step]), axis=0)
             for zone in zones
