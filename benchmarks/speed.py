@@ -55,14 +55,15 @@ def time_commands(stardist_per_mm2: float, brief: bool = False) -> None:
     runs = {
         "One 1000² tile": run_command(TILES[0], "--mpp", MPP),
         "40×, dense, larger": run_command(large),
+        "The same with `--outputs geojson,table`": run_command(large, "--outputs", "geojson,table"),
+        "The same by the bundle's command": run_command(large, as_bundle=True),
+        "40×, dense, JPEG 2000": run_command(build_slide(SLIDE_SIDE // 2, compression="jpeg2000")),
         "CMU-1-Small-Region.svs": run_command(real / "CMU-1-Small-Region.svs"),
     }
     if not brief:
         runs |= {
             "40×, dense": run_command(build_slide(SLIDE_SIDE // 4)),
-            "The larger by the bundle's command": run_command(large, as_bundle=True),
             "40×, a fifth tissue": run_command(build_slide(SLIDE_SIDE, sparse=True)),
-            "40×, dense, JPEG 2000": run_command(build_slide(SLIDE_SIDE // 2, compression="jpeg2000")),
             "20×, dense": run_command(build_slide(SLIDE_SIDE // 2, mpp=0.5)),
             "TCGA-CR-7395, JPEG 2000, as 20×": run_command(real / "TCGA-CR-7395-01A-01-TS1.svs", "--mpp", 0.5),
         }

@@ -14,7 +14,7 @@ from stainseg_monai.networks.transformer import WindowTransformer
 from stainseg_monai.networks.unet import Encoder
 
 _DECODERS = ("nuclei", "stain")
-_WIDTHS = (32, 64, 96)
+DEFAULT_WIDTHS = (32, 64, 96)
 
 
 class EncoderDecoders(nn.Module):
@@ -54,7 +54,7 @@ class EncoderDecoders(nn.Module):
 class FastNet(EncoderDecoders):
     """A plain U-Net for nuclei, with a logit for each name in `types`."""
 
-    def __init__(self, widths: Sequence[int] = _WIDTHS, types: Sequence[str] = ()) -> None:
+    def __init__(self, widths: Sequence[int] = DEFAULT_WIDTHS, types: Sequence[str] = ()) -> None:
         super().__init__(Encoder(widths), widths, ["nuclei"], "plain", types=types)
 
 
@@ -63,7 +63,7 @@ class AttCycle(EncoderDecoders):
 
     def __init__(
         self,
-        widths: Sequence[int] = _WIDTHS,
+        widths: Sequence[int] = DEFAULT_WIDTHS,
         decoders: Sequence[str] = _DECODERS,
         skips: str = "gated",
         types: Sequence[str] = (),
@@ -76,7 +76,7 @@ class TransCycle(EncoderDecoders):
 
     def __init__(
         self,
-        widths: Sequence[int] = _WIDTHS,
+        widths: Sequence[int] = DEFAULT_WIDTHS,
         decoders: Sequence[str] = _DECODERS,
         resnet50: bool = False,
         convs: int = 1,

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,19 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from stainseg_monai import Analyzer, StainsegError, cli
+from stainseg_monai.core.bundle import Bundle
+from stainseg_monai.networks.loading import load_network
+from stainseg_monai.networks.models import FastNet
 from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, training_targets
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from stainseg_monai.workflows.distillation import painting, workflow
+from stainseg_monai.workflows.distillation import painting, teaching, workflow
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
 from stainseg_monai.workflows.distillation.corpus import read_corpus
-from stainseg_monai.workflows.distillation.crops import CropSampler, batch_targets
+from stainseg_monai.workflows.distillation.crops import Crops, CropSampler, batch_targets, crowded
+from stainseg_monai.workflows.distillation.imitation import Imitation
 from stainseg_monai.workflows.distillation.labelling import Bank
+from stainseg_monai.workflows.distillation.outlining import with_outlines
+from stainseg_monai.workflows.distillation.pruning import take_channels
 from stainseg_monai.workflows.distillation.recipe import Recipe
 from stainseg_monai.workflows.distillation.samples import Sample
 from stainseg_monai.workflows.distillation.supervision import point_loss
@@ -47,7 +54,8 @@ RECIPE = {
 
 
 @pytest.fixture
-def study(tmp_path):
+def study(tmp_path, monkeypatch):
+    monkeypatch.setattr(teaching, "_CROPS_FOR_RANGES", 2)
     (tmp_path / "plain").mkdir()
     outlined, clicked = ["image,label,split,mpp"], ["image,points,split,mpp"]
     for seed in range(4):
@@ -133,6 +141,87 @@ def test_a_share_of_the_starting_weights_is_mixed_back_in():
     layer = torch.nn.BatchNorm1d(1)
     mix_in(layer, {"weight": torch.tensor([5.0]), "running_mean": torch.tensor([2.0])}, 0.25)
     assert (layer.weight.item(), layer.running_mean.item(), layer.bias.item()) == (2.0, 0.5, 0.0)
+
+
+def test_pruning_keeps_the_function_of_a_network_whose_other_channels_are_dead():
+    torch.manual_seed(0)
+    narrow, wide, pruned = (FastNet(widths, "ab").eval() for widths in ([4, 6, 8], [6, 9, 12], [4, 6, 8]))
+    live = {6: [0, 2, 3, 5], 9: [1, 2, 4, 5, 7, 8], 12: [0, 1, 3, 4, 6, 8, 10, 11]}
+    for own, tensor in zip(wide.state_dict().values(), narrow.state_dict().values(), strict=True):
+        if own.ndim:
+            tensor.add_(torch.rand_like(tensor) / (1 if own.ndim == 1 else 50))
+            places = [
+                live[size] if size != small else range(size)
+                for size, small in zip(own.shape, tensor.shape, strict=True)
+            ]
+            own.zero_()[np.ix_(*places)] = tensor
+    take_channels(pruned, wide)
+    image = torch.rand(1, 3, 32, 32)
+    assert torch.allclose(pruned(image), narrow(image), rtol=1e-4, atol=1e-3)
+
+
+def test_points_confirm_type_and_correct_a_models_outlines():
+    sure, possible, types = np.zeros((3, 40, 200), np.int32)
+    for number, left in enumerate(range(0, 160, 32), start=1):
+        possible[10:30, left : left + 20] = number
+    sure[12:28, 2:18], sure[12:28, 34:50], sure[12:28, 66:82] = 1, 2, 3
+    types[20, [10, 70, 78, 105, 185]] = 2, 1, 1, 3, 1
+    clicked = Sample("set", np.zeros((40, 200, 3), np.uint8), 0.5, None, types.astype(np.uint8), has_points=True)
+    outlined = with_outlines(clicked, sure, possible)
+    # Clicked; not clicked; clicked twice; faint and clicked; faint; beside a click that was missed; background.
+    places = [15, 40, 74, 100, 135, 180, 26]
+    assert outlined.ids[15, places].tolist() == [1, 2, -1, 3, -1, -1, 0]
+    assert outlined.types[15, places].tolist() == [2, 0, 0, 3, 0, 0, 0]
+    assert with_outlines(Sample("set", clicked.rgb, 0.5), sure, possible).ids[15, places].tolist() == [
+        1,
+        2,
+        3,
+        -1,
+        -1,
+        0,
+        0,
+    ]
+
+
+def test_crowding_adds_labelled_nuclei_and_leaves_the_first_ones_whole():
+    ids = torch.from_numpy(synthetic_tissue(96, 96, mpp=0.25, seed=4)[1]).long()[None]
+    before = Crops((ids == 0).float()[:, None].expand(1, 3, 96, 96), ids, (ids > 0) * 2, ids < 0, torch.zeros(1))
+    after = crowded(before, prob=1)
+    assert torch.equal(after.ids[ids > 0], ids[ids > 0]) and len(after.ids.unique()) > len(ids.unique())
+    assert torch.equal(after.image[:, 0] == 0, after.ids > 0) and torch.equal(after.types == 2, after.ids > 0)
+
+
+def test_a_teachers_own_maps_cost_least_and_glass_hides_its_nuclei():
+    fast, image = Bundle.shipped("fast"), torch.from_numpy(synthetic_tissue(64, 64, mpp=0.5, seed=3)[0])
+    image, nowhere = image.permute(2, 0, 1)[None] / 255, torch.zeros(1, 64, 64, dtype=torch.bool)
+    own, imitation = load_network(fast).eval()(image).detach(), Imitation(fast, CPU)
+    same, flipped_maps = (imitation(maps, image, nowhere[None], nowhere) for maps in (own, own.flip(3).roll(1, 1)))
+    assert all(0 < same[name] < flipped_maps[name] for name in same)
+    assert imitation(torch.full_like(own, -20), image, ~nowhere[None], nowhere)["taught_outlines"] < 1e-6
+
+
+def test_a_recipe_prunes_a_model_that_then_outlines_and_teaches(study):
+    recipe = {
+        "types": list(Bundle.shipped("fast").spec.types),
+        "init": "fast",
+        "widths": [8, 8, 8],
+        "thresholds": {},
+        "sets": {
+            "outlined": RECIPE["sets"]["outlined"],
+            "plain": {"path": "plain/0.png", "mpp": 0.25, "labelled": False, "outlined_by": "fast"},
+        },
+        "tuning": {"shares": {"outlined": 1, "plain": 1}, "seconds": 0.1, "crop_size": 64, "teacher": "fast"},
+    }
+    (study / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    narrow = Recipe.read(study / "recipe.yaml")
+    *drawn, by_model = (sample.ids > 0 for sample in read_corpus(narrow, study).samples)
+    assert (by_model & drawn[0]).sum() > 0.7 * (by_model | drawn[0]).sum()
+    with pytest.raises(StainsegError, match="leave `widths` out"):
+        workflow.distil(replace(narrow, widths=[8, 8, 200]), study, study / "refused", "cpu")
+    with pytest.raises(StainsegError, match="cannot teach"):
+        workflow.distil(replace(narrow, types=["one"], init=None), study, study / "refused", "cpu")
+    workflow.distil(narrow, study, study / "narrow", "cpu")
+    assert Bundle.find(str(study / "narrow")).architecture["widths"] == [8, 8, 8]
 
 
 def test_the_labeller_learns_from_training_rows_only(study):

@@ -7,6 +7,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
+import cv2
 import numpy as np
 
 from stainseg_monai.analysis.runtimes.forking import note_this_thread
@@ -52,6 +53,12 @@ class OpenVinoRuntime:
             model = core.read_model(export.read_bytes() if export.is_file() else self._exported(bundle))
         except RuntimeError as error:
             raise StainsegError(f"{export}: damaged; delete it, and the weights will be used") from error
+        self._ov, self._channels = ov, len(bundle.spec.channels)
+        # OpenVINO is slow to enlarge the types' logits and to join them to the maps, so those two steps are cut off.
+        self._coarse_channels = len(bundle.spec.types) if bundle.architecture["name"] == "FastNet" else 0
+        if self._coarse_channels:
+            maps, types = model.get_results()[0].input_value(0).get_node().input_values()
+            model = ov.Model([maps, types.get_node().input_value(0)], model.get_parameters())
         steps = ov.preprocess.PrePostProcessor(model)
         steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
         steps.input().model().set_layout(ov.Layout("NCHW"))
@@ -80,6 +87,12 @@ class OpenVinoRuntime:
         request = self._requests.get()
         try:
             request = request or self._compile().create_infer_request()
-            return request.infer(np.ascontiguousarray(rgb)[None])[0][0]
+            maps = np.empty((self._channels, *rgb.shape[:2]), np.float32)
+            fine, coarse = np.split(maps, [self._channels - self._coarse_channels])
+            request.set_output_tensor(0, self._ov.Tensor(fine[None], shared_memory=True))
+            outputs = request.infer(np.ascontiguousarray(rgb)[None], share_inputs=True, share_outputs=True)
+            for index, plane in enumerate(coarse):
+                cv2.resize(outputs[1][0, index], plane.shape[::-1], plane, interpolation=cv2.INTER_NEAREST)
+            return maps
         finally:
             self._requests.put(request)

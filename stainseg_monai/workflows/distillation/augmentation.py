@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from stainseg_monai.nuclei.targets import FOREGROUND, OFFSET_UNIT, OFFSET_X, OFFSET_Y
+from stainseg_monai.workflows.distillation.filters import halved, highest_nearby
 
 # Some scanners show both stains in one red and sharpen strongly, so that nuclei show by their shape alone.
 _HARSH_SHARE = 0.28
@@ -61,8 +62,8 @@ class BatchAugmentation:
         """
         share, offsets = targets[:, FOREGROUND, None], targets[:, OFFSET_X : OFFSET_Y + 1] * OFFSET_UNIT
         # Within a nucleus the offsets change by one a pixel. They jump at its rim, even where it touches another.
-        span = (_highest_nearby(offsets) + _highest_nearby(-offsets)).amax(1, keepdim=True)
-        inside = -_highest_nearby(-share) * (4 - span).clamp(0, 1)
+        span = (highest_nearby(offsets) + highest_nearby(-offsets)).amax(1, keepdim=True)
+        inside = -highest_nearby(-share) * (4 - span).clamp(0, 1)
         clumps = (0.9 + 0.6 * self._clouds(share, share.shape[-1] // 3)).clamp(0, 1.2)
         fade = (
             self._chance(image, prob) * self._draw(image, 0.3, 1.3) * (0.7 + 0.3 * self._clouds(share, 8)).clamp(0, 1)
@@ -81,7 +82,7 @@ class BatchAugmentation:
 
         density = -image.clamp(min=1 / 255).log()
         # Taking away the palest colour brightens dim microscopes, and clears a haze of stain.
-        palest = functional.avg_pool2d(density, 4).amin((2, 3), keepdim=True)
+        palest = halved(halved(density)).amin((2, 3), keepdim=True)
         density = density - palest * self._draw(image, 0, 1.6).clamp(max=1) * self._chance(image, 0.7)
         amounts = _mixed(density, self._unmix[None]) * (jitter(0.45) + jitter(0.45, 3)).exp()
         hues = self._basis + 0.1 * power[:, 0] * torch.randn(len(image), 3, 3, device=self._device)
@@ -112,7 +113,7 @@ class BatchAugmentation:
         """JPEG's losses: colour at half size, and rounded cosines in blocks of 8×8."""
         blocks = image.shape[-1] // 8
         ycc = _mixed(image, self._to_ycc[None])
-        colour = functional.interpolate(functional.avg_pool2d(ycc[:, 1:], 2), scale_factor=2, mode="bilinear")
+        colour = functional.interpolate(halved(ycc[:, 1:]), scale_factor=2, mode="bilinear")
         ycc = torch.cat([ycc[:, :1], colour], 1)
         cosines = torch.kron(torch.eye(blocks, device=self._device), self._cosines)
         steps = self._jpeg_steps.repeat(1, blocks, blocks) * self._draw(image, 0.15, 1.0)
@@ -140,10 +141,6 @@ def _mixed(image: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     for channel in (1, 2):
         mixed = torch.addcmul(mixed, image[:, channel : channel + 1], rows[:, channel, :, None, None])
     return mixed
-
-
-def _highest_nearby(maps: torch.Tensor) -> torch.Tensor:
-    return functional.max_pool2d(maps, 3, 1, 1)
 
 
 def _blurred(image: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:

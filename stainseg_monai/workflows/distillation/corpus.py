@@ -6,12 +6,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from stainseg_monai.analysis.detector import Detector
 from stainseg_monai.core.errors import StainsegError
+from stainseg_monai.core.options import Options
 from stainseg_monai.io.annotations.classes import read_class_names
 from stainseg_monai.io.listing import list_images
 from stainseg_monai.training.data.fields import Field, load_fields
 from stainseg_monai.training.data.splits import LabelledFields
 from stainseg_monai.workflows.distillation.crops import MAX_IDS
+from stainseg_monai.workflows.distillation.outlining import with_model_outlines
 from stainseg_monai.workflows.distillation.painting import with_painted_cells
 from stainseg_monai.workflows.distillation.recipe import Recipe
 from stainseg_monai.workflows.distillation.samples import Sample
@@ -45,6 +48,9 @@ def read_corpus(recipe: Recipe, root: Path) -> Corpus:
         for field in load_fields(listed):
             samples.append(_sample(name, field, recipe))
             corpus.digests.append(field["digest"])
+        if data_set.outlined_by:
+            detector = Detector(Options(model=data_set.outlined_by, quality="high"))
+            samples = [one if one.ids is not None else with_model_outlines(one, detector) for one in samples]
         corpus.samples.extend(with_painted_cells(samples, recipe.seed))
     return corpus
 

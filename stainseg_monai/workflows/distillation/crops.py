@@ -7,15 +7,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from torch.nn import functional
 
 from stainseg_monai.nuclei.targets import OFFSET_UNIT
+from stainseg_monai.workflows.distillation.filters import halved, highest_nearby
 from stainseg_monai.workflows.distillation.samples import Sample
 
 MAX_IDS = 4096
-_MAX_ZOOM, _MAX_STRETCH = 1.25, 1.1
-# Types are learnt from few organs. Longer nuclei of each type keep columnar epithelium from passing for stroma.
-_MAX_STRETCH_OF_POINTS = 1.3
+_MAX_ZOOM = 1.25
+# The sets have few long nuclei, such as those of muscle and of columnar epithelium. Most crops are stretched little.
+_MAX_STRETCH = 1.6
 
 
 class Crops(NamedTuple):
@@ -27,7 +27,7 @@ class Crops(NamedTuple):
 
 
 class CropSampler:
-    """Holds all images in flat tensors. `shares` gives each set's part of the crops; within a set, area counts."""
+    """Holds all images in flat tensors. `shares` gives each set's part of the crops; area and nuclei count too."""
 
     def __init__(self, samples: Sequence[Sample], shares: Mapping[str, float], device: torch.device) -> None:
         samples = [sample for sample in samples if sample.set_name in shares]
@@ -49,12 +49,15 @@ class CropSampler:
         self._mpp, self._has_points = column([one.mpp for one in samples]), column([one.has_points for one in samples])
         sets = np.array([list(shares).index(one.set_name) for one in samples])
         self._set_index = column(sets.tolist())
-        areas = np.array([one.rgb[..., 0].size * one.mpp**2 for one in samples])
+        areas = np.array([one.rgb[..., 0].size * one.mpp**2 * _interest(one) for one in samples])
         weights = areas / np.bincount(sets, areas)[sets] * np.array(list(shares.values()))[sets]
         self._cumulative = column((np.cumsum(weights) / weights.sum()).tolist())
 
-    def __call__(self, count: int, side: int, mpp: float) -> Crops:
-        """Crops that are turned, flipped, zoomed and stretched. Past its edges an image is mirrored, without labels."""
+    def __call__(self, count: int, side: int, mpp: float, interpolate: bool = True) -> Crops:
+        """Crops that are turned, flipped, zoomed and stretched. Past its edges an image is mirrored, without labels.
+
+        A caller that reduces them need not `interpolate`, which costs four look-ups a pixel.
+        """
         which = torch.searchsorted(self._cumulative, self._uniform(0, 1, count)).clamp(max=len(self._mpp) - 1)
         x, y = self._positions(which, side, mpp)
         right, bottom = (self._size[which, axis, None, None] - 1 for axis in (0, 1))
@@ -63,12 +66,15 @@ class CropSampler:
         row, across, down = right + 1, x.frac(), y.frac()
         corner = self._start[which, None, None] + y.long() * row + x.long()
 
-        def between(left: torch.Tensor) -> torch.Tensor:
-            pair = (self._colours[at].view(torch.uint8).view(count, side, side, 4)[..., :3] for at in (left, left + 1))
-            return torch.lerp(next(pair).float(), next(pair).float(), across[..., None])
+        def colour(at: torch.Tensor) -> torch.Tensor:
+            packed = self._colours[at]
+            return torch.stack([(packed >> shift) & 255 for shift in (0, 8, 16)], 1) / 255
 
-        image = torch.lerp(between(corner), between(corner + row), down[..., None]).permute(0, 3, 1, 2) / 255
+        def between(left: torch.Tensor) -> torch.Tensor:
+            return torch.lerp(colour(left), colour(left + 1), across[:, None])
+
         nearest = corner + (down > 0.5) * row + (across > 0.5)
+        image = torch.lerp(between(corner), between(corner + row), down[:, None]) if interpolate else colour(nearest)
         ids = torch.where(is_inside, self._ids[nearest], -1).long()
         is_pointed = is_inside & self._has_points[which, None, None]
         return Crops(image, ids, self._types[nearest].long(), is_pointed, self._set_index[which])
@@ -79,8 +85,7 @@ class CropSampler:
 
         angle = torch.where(draw(0, 1) < 0.5, draw(0, 2 * math.pi), draw(0, 4).floor() * (math.pi / 2))
         step = mpp / self._mpp[which, None, None] * (math.log(_MAX_ZOOM) * draw(-1, 1)).exp()
-        limit = torch.where(self._has_points[which, None, None], _MAX_STRETCH_OF_POINTS, _MAX_STRETCH)
-        stretch = limit ** draw(-1, 1)
+        stretch = _MAX_STRETCH ** (draw(-1, 1) * draw(0, 1))
         line = torch.arange(side, device=which.device) - (side - 1) / 2
         u, v = step * draw(-1, 1).sign() * line, step * line[:, None]
 
@@ -96,23 +101,41 @@ class CropSampler:
         return low + (high - low) * torch.rand(shape, device=self._mpp.device)
 
 
+def _interest(sample: Sample) -> float:
+    """A field of fat or glass teaches less than one full of nuclei."""
+    return 1.0 if sample.ids is None else min(1.0, 0.3 + 5 * float((sample.ids > 0).mean()))
+
+
 def _mirrored(position: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
     return (last - (position.abs() % (2 * last) - last).abs()).minimum(last - 0.01)
 
 
+def crowded(crops: Crops, prob: float) -> Crops:
+    """Some crops get a mirrored copy of their nuclei, beneath their own, since the sets have few that overlap."""
+    image, ids, types = (plane.flip(-1) for plane in (crops.image, crops.ids, crops.types))
+    is_copied = (torch.rand(len(ids), 1, 1, device=ids.device) < prob) & (ids > 0) & (crops.ids == 0)
+    # The copy takes a rim of its surroundings along, which hides the cut.
+    cover = highest_nearby(is_copied.float()[:, None]) * (crops.ids == 0)[:, None]
+    return crops._replace(
+        image=torch.lerp(crops.image, image, cover),
+        ids=torch.where(is_copied, ids + MAX_IDS, crops.ids),
+        types=torch.where(is_copied, types, crops.types),
+    )
+
+
 def batch_targets(ids: torch.Tensor) -> torch.Tensor:
-    """`nuclei.targets.training_targets` for B×(2S)×(2S) ids below `MAX_IDS`: B×5×S×S."""
+    """`nuclei.targets.training_targets` for B×(2S)×(2S) ids below twice `MAX_IDS`: B×5×S×S."""
     count, side = len(ids), ids.shape[1] // 2
-    share = functional.avg_pool2d((ids > 0).float()[:, None], 2)[:, 0]
+    share = halved((ids > 0).float())
     first = ids[:, ::2, ::2]
     touched = ids[:, 1::2, ::2].maximum(ids[:, ::2, 1::2]).maximum(ids[:, 1::2, 1::2])
     owner = torch.where(first > 0, first, touched)
     is_nucleus, line = owner > 0, torch.arange(side, device=ids.device)
     # Background is spread over spare bins, or its additions would queue on one.
-    bins = torch.where(is_nucleus, owner, MAX_IDS + line).flatten(1)
+    bins = torch.where(is_nucleus, owner, 2 * MAX_IDS + line).flatten(1)
 
     def per_nucleus(values: torch.Tensor) -> torch.Tensor:
-        sums = torch.zeros(count, MAX_IDS + side, device=ids.device).scatter_add_(1, bins, values.flatten(1))
+        sums = torch.zeros(count, 2 * MAX_IDS + side, device=ids.device).scatter_add_(1, bins, values.flatten(1))
         return sums.gather(1, bins).view(count, side, side)
 
     area = per_nucleus(share).clamp(min=1e-6)

@@ -7,7 +7,7 @@ import numpy as np
 
 from stainseg_monai.workflows.distillation.samples import Sample
 
-_PAINTED_SHARE, _PLAIN_SHARE = 0.3, 0.03
+_PAINTED_SHARE, _PLAIN_SHARE = 0.3, 0.05
 _CLUSTER_AREA_UM2 = 5000
 
 
@@ -17,7 +17,7 @@ def with_painted_cells(samples: list[Sample], seed: int) -> list[Sample]:
     result = []
     for sample in samples:
         if sample.ids is not None and random.random() < _PLAIN_SHARE:
-            result.append(_painted(_plain_ground(sample, random), random, dark_share=0.7))
+            result.append(_painted(_plain_ground(sample, random), random, dark_share=0.4))
         is_chosen = sample.ids is not None and random.random() < _PAINTED_SHARE
         result.append(_painted(sample, random, dark_share=0.25) if is_chosen else sample)
     return result
@@ -39,19 +39,21 @@ def _painted(sample: Sample, random: np.random.Generator, dark_share: float) -> 
         hue = (
             random.uniform([0.6, 1, 0.4], [0.95, 1, 0.75])
             if is_nucleus
-            else random.uniform([0.06, 1, 0.6], [0.25, 1, 0.95])
+            else random.uniform([0.05, 1, 0.6], [0.35, 1, 1.15])
         )
-        density = hue * random.uniform(1.1, 2.3) if is_nucleus else hue * random.uniform(0.8, 2.0)
-        spread_px = random.uniform(15, 40) / sample.mpp if is_nucleus else random.uniform(3, 14) / sample.mpp
-        for x, y in random.normal(middle, spread_px, (random.integers(2, 24), 2)).astype(int):
-            radius = random.uniform(2, 6.5 if is_nucleus else 3.4) / sample.mpp
+        density = hue * random.uniform(1.1, 2.3) if is_nucleus else hue * 0.5 * 4 ** random.random()
+        rim = random.uniform(0, 0.35)
+        spread_um = random.uniform(15, 40) if is_nucleus else random.uniform(3, 22)
+        most = 24 if is_nucleus else 8 + spread_um**2 * random.random() ** 2 / 2  # from a few red cells to a sheet
+        for x, y in random.normal(middle, spread_um / sample.mpp, (random.integers(2, most), 2)).astype(int):
+            radius = (random.uniform(2, 6.5) if is_nucleus else random.uniform(1.6, 3.6)) / sample.mpp
             reach = int(radius) + 4
             is_inside = reach <= x < ids.shape[1] - reach and reach <= y < ids.shape[0] - reach
             if not is_inside or room_px[y, x] <= radius:
                 continue
             patch = np.s_[y - reach : y + reach, x - reach : x + reach]
             shape = np.zeros((2 * reach, 2 * reach), np.uint8)
-            axes = 2 * radius, 2 * radius * min(1.0, random.uniform(0.5, 1.2))
+            axes = 2 * radius, 2 * radius * min(1.0, random.uniform(0.4, 1.2))
             cv2.ellipse(shape, ((reach, reach), axes, random.uniform(0, 180)), 1, -1)
             if ids[patch][shape > 0].any():
                 continue
@@ -59,6 +61,8 @@ def _painted(sample: Sample, random: np.random.Generator, dark_share: float) -> 
             # A red cell is thinner in its middle.
             hollow = cv2.GaussianBlur(cover, (0, 0), radius / 2) ** 4 * (0 if is_nucleus else random.uniform(0, 0.8))
             colour = glass * np.exp(-density * random.uniform(0.85, 1.15) * (1 - hollow[..., None]))
+            if not is_nucleus:  # refraction darkens its rim in all colours
+                colour = colour * np.exp(-rim * 4 * cover * (1 - cover))[..., None]
             rgb[patch] += cover[..., None] * (colour + random.normal(0, 1.5, (*shape.shape, 1)) - rgb[patch])
             if is_nucleus:
                 ids[patch][shape > 0] = ids.max() + 1

@@ -14,18 +14,24 @@ COMMON_HABIT = "any"  # learnt from a share of the crops of every set
 
 @dataclass(frozen=True)
 class DataSet:
-    """`path` is a labelled folder, a manifest or a folder of images. `classes` gives each class its type."""
+    """`path` is a labelled folder, a manifest or a folder of images. `classes` gives each class its type.
+
+    A set that is not `labelled` is read without labels. If a set has no outlines, `outlined_by` may name a model, as
+    `--model` does, that draws them.
+    """
 
     path: str
     mpp: float | None = None
     classes: Mapping[Any, str] = field(default_factory=dict)
+    labelled: bool = True
+    outlined_by: str | None = None
 
 
 @dataclass(frozen=True)
 class SupervisedRecipe:
     """`shares` gives each labelled set's part of the crops, and `strength` scales the augmentation.
 
-    `crop_size` is in pixels of 0.25 µm.
+    `crop_size` is in pixels of 0.25 µm, and `crowding` is the share of crops whose nuclei are doubled.
     """
 
     shares: Mapping[str, float]
@@ -34,6 +40,7 @@ class SupervisedRecipe:
     crop_size: int = 256
     learning_rate: float = 0.001
     strength: float = 0.9
+    crowding: float = 0.0
     type_weight: float = 0.5
 
 
@@ -48,6 +55,13 @@ class LabellerRecipe(SupervisedRecipe):
     @property
     def habits(self) -> list[str]:
         return [COMMON_HABIT, *self.shares]
+
+
+@dataclass(frozen=True)
+class TuningRecipe(SupervisedRecipe):
+    """`teacher` names a model, as `--model` does, whose maps are learnt beside the labels."""
+
+    teacher: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +84,7 @@ class TeachingRecipe:
     type_weight: float = 0.2
 
 
-_STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingRecipe, "tuning": SupervisedRecipe}
+_STAGES = {"labeller": LabellerRecipe, "bank": BankRecipe, "teaching": TeachingRecipe, "tuning": TuningRecipe}
 
 
 @dataclass(frozen=True)
@@ -78,20 +92,21 @@ class Recipe:
     """The data, the network and the stages: `labeller`, `bank` and `teaching` together, or `tuning`, or all four.
 
     `init` names the weights that the fast network starts from, as `--model` does, and `init_share` of them is
-    mixed back in at the end. `thresholds` and `standardization` go into the trained bundle's metadata.
+    mixed back in at the end. `widths` are by default those of `init`, which is pruned to narrower ones.
+    `thresholds` and `standardization` go into the trained bundle's metadata.
     """
 
     types: Sequence[str]
     sets: Mapping[str, DataSet]
     thresholds: Mapping[str, float]
     standardization: str | None = None
-    widths: Sequence[int] = (32, 64, 96)
+    widths: Sequence[int] | None = None
     init: str | None = None
     init_share: float = 0.0
     labeller: LabellerRecipe | None = None
     bank: BankRecipe | None = None
     teaching: TeachingRecipe | None = None
-    tuning: SupervisedRecipe | None = None
+    tuning: TuningRecipe | None = None
     seed: int = 0
 
     @classmethod
@@ -110,7 +125,9 @@ class Recipe:
 
     @property
     def labelled_sets(self) -> set[str]:
-        return {name for stage in (self.labeller, self.tuning) if stage for name in stage.shares}
+        """The sets whose own labels a stage learns."""
+        learnt = {name for stage in (self.labeller, self.tuning) if stage for name in stage.shares}
+        return learnt - {name for name, one in self.sets.items() if not one.labelled}
 
     def lasting(self, minutes: float) -> "Recipe":
         """With the trainings scaled to take this long together."""
@@ -124,7 +141,8 @@ class Recipe:
         distilling = [stage for stage in (self.labeller, self.bank, self.teaching) if stage]
         if len(distilling) not in (0, 3) or not (distilling or self.tuning):
             raise ValueError("it needs labeller, bank and teaching together, or tuning")
-        if unknown := {*self.labelled_sets, *(self.bank.shares if self.bank else ())} - {*self.sets}:
+        shared = {name for stage in (self.labeller, self.bank, self.tuning) if stage for name in stage.shares}
+        if unknown := shared - {*self.sets}:
             raise ValueError(f"{min(unknown)} has a share but is not among the sets")
         if self.bank and self.labeller and (unknown := {*self.bank.habits} - {*self.labeller.habits}):
             raise ValueError(f"the habit {min(unknown)} is no set of the labeller's")

@@ -6,13 +6,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.nuclei.targets import CENTRE, OFFSET_X, OFFSET_Y
 from stainseg_monai.training.losses import NucleiLoss
 from stainseg_monai.training.optimizers import Muon
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
 from stainseg_monai.workflows.distillation.crops import CropSampler
+from stainseg_monai.workflows.distillation.imitation import Imitation
 from stainseg_monai.workflows.distillation.labelling import TYPE_STRIDE, Bank
-from stainseg_monai.workflows.distillation.recipe import SupervisedRecipe, TeachingRecipe
+from stainseg_monai.workflows.distillation.recipe import TeachingRecipe, TuningRecipe
 from stainseg_monai.workflows.distillation.samples import Sample
 from stainseg_monai.workflows.distillation.steps import fit, forward
 from stainseg_monai.workflows.distillation.supervision import FIRST_TYPE, MAPS_MPP, Supervision
@@ -39,10 +41,11 @@ def teach(network: nn.Module, bank: Bank, recipe: TeachingRecipe) -> int:
     return fit(network, _optimizer(network, recipe.learning_rate), losses, recipe.seconds)
 
 
-def tune(network: nn.Module, samples: Sequence[Sample], recipe: SupervisedRecipe) -> int:
+def tune(network: nn.Module, samples: Sequence[Sample], recipe: TuningRecipe) -> int:
     """Train on the labels themselves, which a CPU can afford. Returns the steps taken."""
     device = next(network.parameters()).device
-    losses = Supervision(lambda image, _: forward(network, image), MAPS_MPP, samples, recipe, device)
+    imitation = Imitation(Bundle.find(recipe.teacher), device) if recipe.teacher else None
+    losses = Supervision(lambda image, _: forward(network, image), MAPS_MPP, samples, recipe, device, imitation)
     return fit(network, _optimizer(network, recipe.learning_rate), losses, recipe.seconds)
 
 
@@ -55,7 +58,7 @@ def mix_in(network: nn.Module, weights: Mapping[str, torch.Tensor], share: float
 
 def _optimizer(network: nn.Module, learning_rate: float) -> Muon:
     on_gpu = next(network.parameters()).is_cuda
-    return Muon(network.parameters(), learning_rate, fused=on_gpu, capturable=on_gpu)
+    return Muon(network.parameters(), learning_rate, narrowest=16, fused=on_gpu, capturable=on_gpu)
 
 
 def flipped(batch: Bank) -> Bank:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import operator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from stainseg_monai.core.ownership import Guard
 from stainseg_monai.networks.export import to_onnx
 from stainseg_monai.networks.imagenet import download_weights
 from stainseg_monai.networks.labeller import Labeller
-from stainseg_monai.networks.loading import read_weights
-from stainseg_monai.networks.models import FastNet
+from stainseg_monai.networks.loading import load_network, read_weights
+from stainseg_monai.networks.models import DEFAULT_WIDTHS, FastNet
 from stainseg_monai.networks.precision import pick_device
 from stainseg_monai.networks.quantize import quantized
 from stainseg_monai.training.data.fingerprints import digest_of
@@ -26,6 +27,7 @@ from stainseg_monai.training.validation.evaluator import evaluator_for, evaluato
 from stainseg_monai.training.verdict import Verdict
 from stainseg_monai.workflows.distillation.corpus import Corpus, read_corpus
 from stainseg_monai.workflows.distillation.labelling import label_bank, train_labeller
+from stainseg_monai.workflows.distillation.pruning import take_channels
 from stainseg_monai.workflows.distillation.recipe import LabellerRecipe, Recipe
 from stainseg_monai.workflows.distillation.supervision import MAPS_MPP
 from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, mix_in, teach, tune
@@ -49,20 +51,21 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
     device, guard = pick_device(device_name), Guard([data / one.path for one in recipe.sets.values()])
     if not guard.wrote(output / _RECORD):
         require_empty(output)
-    corpus = read_corpus(recipe, data)
     torch.manual_seed(recipe.seed)
-    network, start = FastNet(recipe.widths, recipe.types), Bundle.find(recipe.init) if recipe.init else None
-    if start:
-        take_weights(network, start)
+    start = Bundle.find(recipe.init) if recipe.init else None
+    network = _starting_network(recipe, start)
+    if recipe.tuning and recipe.tuning.teacher:
+        _check_teacher(Bundle.find(recipe.tuning.teacher), network)
+    corpus = read_corpus(recipe, data)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         steps = _train(network, recipe, corpus, output, guard)
-    if start:
+    if start and recipe.init_share:
         mix_in(network, shared_weights(network, start), recipe.init_share)
     exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(corpus.samples)))}
 
     fast = Bundle.shipped("fast")
-    architecture = {"name": "FastNet", "widths": list(recipe.widths), "types": list(recipe.types)}
+    architecture = {"name": "FastNet", "widths": _widths(recipe, start), "types": list(recipe.types)}
     settings = {"mpp": MAPS_MPP, "thresholds": dict(recipe.thresholds), "standardization": recipe.standardization}
     metadata = described(fast, architecture, network.channel_names, settings)
     scores, verdict = _validate(network, ModelSpec.from_metadata(metadata, architecture), corpus, device)
@@ -71,6 +74,37 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
     files = {"configs/reference_stain.json": fast.reference_file.read_bytes()}
     write_bundle(guard, output, fast, metadata, network, account, files, exports)
     return verdict
+
+
+def _widths(recipe: Recipe, start: Bundle | None) -> list[int]:
+    return list(recipe.widths or (start.architecture.get("widths") if start else None) or DEFAULT_WIDTHS)
+
+
+def _starting_network(recipe: Recipe, start: Bundle | None) -> FastNet:
+    widths = _widths(recipe, start)
+    network = FastNet(widths, recipe.types)
+    if not start:
+        return network
+    own_widths = list(start.architecture.get("widths", DEFAULT_WIDTHS))
+    if widths == own_widths:
+        take_weights(network, start)
+        return network
+    wide = load_network(start)
+    fits = len(widths) == len(own_widths) and all(map(operator.le, widths, own_widths))
+    if not (fits and isinstance(wide, FastNet) and wide.channel_names == network.channel_names) or recipe.init_share:
+        raise StainsegError(
+            f"{start.weights}: has the widths {own_widths}, not {widths}. Only a fast network with the recipe's types "
+            "can be made narrower, and only without `init_share`; leave `widths` out"
+        )
+    take_channels(network, wide)
+    return network
+
+
+def _check_teacher(teacher: Bundle, network: FastNet) -> None:
+    if teacher.channels != network.channel_names or teacher.spec.mpp != MAPS_MPP:
+        raise StainsegError(
+            f"{teacher.weights}: cannot teach, as it is no fast network with the recipe's types; name another `teacher`"
+        )
 
 
 def _train(network: FastNet, recipe: Recipe, corpus: Corpus, output: Path, guard: Guard) -> int:
