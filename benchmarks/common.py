@@ -6,8 +6,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("STAINSEG_DATA", ROOT.parent / "shared" / "data"))
@@ -39,11 +42,18 @@ class Cost(NamedTuple):
 
 
 def measure(*command: object) -> Cost:
-    """Seconds and peak memory of a command, start-up included."""
+    """Seconds and peak memory of a command, with its start-up and its worker processes."""
     # A child starts with its parent's peak, so a small process in between reads the figures.
     words, started = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)], time.perf_counter()
-    cpu, kilobytes = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.split()
-    return Cost(time.perf_counter() - started, float(cpu), int(kilobytes) / 1e6)
+    process, together = psutil.Popen(words, cwd=ROOT, stdout=subprocess.PIPE), 0
+    while process.poll() is None:
+        with suppress(psutil.Error, subprocess.TimeoutExpired):
+            together = max(together, sum(child.memory_full_info().pss for child in process.children(recursive=True)))
+            process.communicate(timeout=0.5)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, words)
+    cpu, kilobytes = process.communicate()[0].split()
+    return Cost(time.perf_counter() - started, float(cpu), max(int(kilobytes) / 1e6, together / 1e9))
 
 
 def emptied(name: str) -> Path:
