@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
 CLASSIFICATION_SCORES = ("auc", "accuracy", "precision", "recall", "f1")
 _RESAMPLES = 2000
@@ -48,6 +47,8 @@ class PatientBootstrap:
 
     def p_value(self, first: np.ndarray, second: np.ndarray) -> float:
         """Two-sided, for equal AUC: a permutation test that swaps the two classifiers' ranks patient by patient."""
+        from scipy.stats import rankdata  # slow to import, and `stainseg evaluate` never needs it
+
         swapped = (np.random.default_rng(1).random((_RESAMPLES, self._patient.max() + 1)) < 0.5)[:, self._patient]
         swapped[0] = False
         ours, theirs = rankdata(first), rankdata(second)

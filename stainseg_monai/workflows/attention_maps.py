@@ -1,7 +1,6 @@
 """`stainseg attention`: a network's attention, drawn over tiles."""
 
 import hashlib
-import io
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,13 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from PIL import Image
 
 from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.core.errors import StainsegError
 from stainseg_monai.core.geometry import PixelSize
 from stainseg_monai.core.grid import ModelGrid
 from stainseg_monai.core.ownership import Guard, opens_with
+from stainseg_monai.io.images_like import write_picture
 from stainseg_monai.io.listing import by_stem, file_stem
 from stainseg_monai.io.sources import Source, files_of
 from stainseg_monai.networks.attention import attention_maps
@@ -44,7 +43,8 @@ def draw_attention(sources: Sequence[Source], output_dir: Path, model: str) -> I
             levels = cv2.normalize(plane[: rgb.shape[0], : rgb.shape[1]], None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
             heat = np.ascontiguousarray(cv2.applyColorMap(levels, cv2.COLORMAP_TURBO)[..., ::-1])
             with guard.replacing(file := output_dir / f"{file_stem(source.image)}_{name}.png") as scratch:
-                scratch.write_bytes(_sealed_png(cv2.addWeighted(rgb, 0.5, heat, 0.5, 0)))
+                write_picture(scratch, cv2.addWeighted(rgb, 0.5, heat, 0.5, 0), None)
+                scratch.write_bytes(_seal(scratch.read_bytes()))
             yield file
 
 
@@ -61,11 +61,6 @@ def _seal(png: bytes) -> bytes:
     text = b"stainseg\0" + hashlib.sha256(png).hexdigest().encode()
     chunk = len(text).to_bytes(4) + b"tEXt" + text + zlib.crc32(b"tEXt" + text).to_bytes(4)
     return png[:-_END_BYTES] + chunk + png[-_END_BYTES:]
-
-
-def _sealed_png(rgb: np.ndarray) -> bytes:
-    Image.fromarray(rgb).save(png := io.BytesIO(), "PNG")
-    return _seal(png.getvalue())
 
 
 def _is_sealed(path: Path) -> bool:
