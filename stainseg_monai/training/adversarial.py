@@ -135,7 +135,8 @@ class AdversarialTrainer(BudgetedTrainer):
         parts = [batch["labelled"]["image"]] if is_labelled else []
         count = sum(map(len, parts))
         images = self.on_device(torch.cat(parts + ([batch["target"]["restyled"]] if restores else [])))
-        features, losses = self.to_target.encode(images), {}
+        features = self.to_target.encode(images)
+        losses: Losses = {}
         if is_labelled:
             maps = _decode(self.to_target, "nuclei", images, features, slice(count))
             losses |= self._losses_on_nuclei(maps, [batch["labelled"]], "source")

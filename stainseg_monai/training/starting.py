@@ -57,8 +57,8 @@ class StartingModel:
     def settings(self) -> dict[str, Any]:
         """What the trained bundle's metadata takes over; None stands for an absent setting."""
         kept = {name: self._basis.settings.get(name) for name in KEPT_SETTINGS}
-        if self._basis is self._bundle:
-            kept["thresholds"] = {**kept["thresholds"], **_UNTUNED_THRESHOLDS}
+        if not (self.init or self.is_resumed):
+            kept["thresholds"] = self._basis.settings["thresholds"] | _UNTUNED_THRESHOLDS
         # A generator has to restain the pixels as they were scanned.
         return kept | ({"standardization": None} if self._bundle.spec.restains else {})
 

@@ -57,7 +57,8 @@ def restaining_scores(field: Field, restained: torch.Tensor, reference: Referenc
     if not (sample := ColourSample.of_pixels(before[::3, ::3].reshape(-1, 3))).is_blank:
         given, colours = (on_labels(picture)[::3, ::3] for picture in (before, after))
         is_stained = is_hematoxylin_or_eosin(white_balanced(given.copy(), sample.glass))
-        pixels = GuidePixels(colours[nuclei[::3, ::3]], colours[is_stained & ((label == 0) & ~is_near)[::3, ::3]])
+        is_between = is_stained & ((label == 0) & ~is_near)[::3, ::3]
+        pixels = GuidePixels(colours[nuclei[::3, ::3]], colours[is_between], weight=1.0)
         if len(pixels.nuclei) and (own := describe([pixels], np.maximum(sample.glass, SCANNER_GLASS))):
             anchors = (to_lab(np.stack([one["nuclei"], one["tissue"]])) for one in (own, reference.guided_description))
             scores["colour_gap"] = float(np.linalg.norm(np.subtract(*anchors), axis=1).mean())
