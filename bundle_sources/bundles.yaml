@@ -47,6 +47,7 @@ bundles:
         0.1.0: First release.
         0.2.0: New weights. Inference takes a region, a quality, a precision and a scheduler.
         0.3.0: New weights. Format 2, in which the standard keys run on each tile.
+        0.4.0: The default weights are those of a narrower network.
 
   stainseg_teacher:
     configs: &generator_configs
@@ -58,6 +59,7 @@ bundles:
         0.1.0: First release.
         0.2.0: Inference takes a region, a quality, a precision and a scheduler.
         0.3.0: Format 2, in which the standard keys run on each tile.
+        0.4.0: New weights, which give types and restain to the guided normalizer's stain.
 
   stainseg_student:
     configs: *generator_configs
@@ -73,7 +75,10 @@ bundles:
       task: Stain transfer between two labs
       description: >-
         HDGAN's generator: a residual U-Net that turns one lab's H&E stain into another's, learnt without labels.
-      changelog: {0.2.0: First release., 0.3.0: "Format 2, in which the standard keys run on each tile."}
+      changelog:
+        0.2.0: First release.
+        0.3.0: Format 2, in which the standard keys run on each tile.
+        0.4.0: New weights. A colour map first takes the input to the stain that the generator learnt from.
       label_classes: "None: training is unpaired and unlabelled"
       pred_classes: The restained image
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import torch
-from monai.bundle import ConfigParser
+import yaml
 from torch import nn
 
 from stainseg_monai.core.bundle import Bundle
@@ -45,9 +45,11 @@ def load_network(bundle: Bundle) -> EncoderDecoders:
 def _users_network(bundle: Bundle) -> nn.Module | None:
     """The `network_def` of the bundle's inference config, if its user has replaced ours."""
     file = bundle.root / "configs" / "inference.yaml"
-    config = ConfigParser.load_config_file(file) if file.is_file() else {}
+    config = yaml.safe_load(file.read_bytes()) if file.is_file() else {}
     if config.get("network_def", _USUAL_NETWORK_DEF) == _USUAL_NETWORK_DEF:
         return None
+    from monai.bundle import ConfigParser  # takes seconds, which a run on a GPU need not spend
+
     if bundle.format == 1:  # its imports name modules that have moved
         config["imports"] = [line for line in config["imports"] if not line.startswith("$from stainseg_monai")]
     return ConfigParser({**config, "bundle_root": str(bundle.root)}).get_parsed_content("network_def")

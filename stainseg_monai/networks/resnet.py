@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from monai.networks.nets import resnet18, resnet50
 from torch import nn
 
 from stainseg_monai.networks.blocks import conv_norm_relu
 
 RESNET_WIDTHS = (64, 256, 512, 2048)
 _AS_IN_TIMM: dict[str, Any] = {"spatial_dims": 2, "conv1_t_stride": 2, "bias_downsample": False, "feed_forward": False}
+
+
+def _resnet(name: str) -> Any:
+    from monai.networks import nets  # takes seconds, which the other networks need not spend
+
+    return getattr(nets, name)(**_AS_IN_TIMM)
 
 
 class _Standardizing(nn.Module):
@@ -28,7 +33,7 @@ class ResNet18Features(_Standardizing):
 
     def __init__(self) -> None:
         super().__init__()
-        self.resnet = resnet18(**_AS_IN_TIMM)
+        self.resnet = _resnet("resnet18")
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.resnet(self.standardized(image))
@@ -42,7 +47,7 @@ class ResNetEncoder(_Standardizing):
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.resnet = resnet50(**_AS_IN_TIMM)
+        self.resnet = _resnet("resnet50")
         for layer in self.resnet.layer4.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.stride = (1, 1)

@@ -2,7 +2,7 @@
 ---
 application:
   title: stainseg - stain normalization and nuclei segmentation for DICOM slides
-  version: 0.3.0
+  version: 0.4.0
   input-formats: [file]
   output-formats: [file]
 

@@ -44,7 +44,7 @@ def _painted(sample: Sample, random: np.random.Generator, dark_share: float) -> 
         density = hue * random.uniform(1.1, 2.3) if is_nucleus else hue * 0.5 * 4 ** random.random()
         rim = random.uniform(0, 0.35)
         spread_um = random.uniform(15, 40) if is_nucleus else random.uniform(3, 22)
-        most = 24 if is_nucleus else 8 + spread_um**2 * random.random() ** 2 / 2  # from a few red cells to a sheet
+        most = 24 if is_nucleus else int(8 + (spread_um * random.random()) ** 2 / 2)  # red cells: from a few to a sheet
         for x, y in random.normal(middle, spread_um / sample.mpp, (random.integers(2, most), 2)).astype(int):
             radius = (random.uniform(2, 6.5) if is_nucleus else random.uniform(1.6, 3.6)) / sample.mpp
             reach = int(radius) + 4
