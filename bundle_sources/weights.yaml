@@ -26,19 +26,19 @@ stainseg_teacher:
   model.pt:
     name: teacher
     licence: CC BY 4.0
-    data: NuInsSeg, TNBC, DSB 2018, CAMELYON16
-    architecture: {name: AttCycle, widths: [32, 64, 96]}
+    data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16, CAMELYON17, BreCaHAD, MIDOG++
+    architecture: {name: AttCycle, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
     mpp: 0.5
-    thresholds: {foreground: 0.5, centre: 0.25, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
+    thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
 
 stainseg_student:
   model.pt:
     name: student
     licence: CC BY 4.0
-    data: NuInsSeg, TNBC, DSB 2018, CAMELYON16
-    architecture: {name: TransCycle, widths: [32, 64, 96], window_px: 128, width: 64, layers: 2, heads: 2}
+    data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16, CAMELYON17, BreCaHAD, MIDOG++
+    architecture: {name: TransCycle, widths: [32, 64, 96], window_px: 128, width: 64, layers: 2, heads: 2, types: [epithelial, immune, stromal]}
     mpp: 0.5
-    thresholds: {foreground: 0.5, centre: 0.25, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
+    thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
 
 stain_hdgan:
   model.pt:

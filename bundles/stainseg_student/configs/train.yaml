@@ -40,7 +40,7 @@ palette_prob: 0.0          # the share of crops that take the colours of an unla
 num_workers: 0
 seed: 0
 device_name: auto
-architecture: {name: TransCycle, widths: [32, 64, 96], window_px: 128, width: 64, layers: 2, heads: 2}
+architecture: {name: TransCycle, widths: [32, 64, 96], window_px: 128, width: 64, layers: 2, heads: 2, types: [epithelial, immune, stromal]}
 seconds_spent: 0           # on start-up, before this config was read
 
 imports:
