@@ -1,3 +1,4 @@
+import copy
 import shutil
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ from stainseg_monai.io.sources import Source
 from stainseg_monai.metrics.classification import PatientBootstrap, weighted_scores
 from stainseg_monai.mil import MilModels
 from stainseg_monai.mil.bags import CentreSplit
+from stainseg_monai.mil.extractors import Extractor, embed
 from stainseg_monai.mil.models import DEFAULT_MODELS
 from stainseg_monai.mil.patches import joined_regions, regions_of
 from stainseg_monai.networks.resnet import ResNet18Features
@@ -139,6 +141,19 @@ def test_regions_are_squares_of_patches_or_runs_of_single_ones(tmp_path):
     assert np.bincount(regions).tolist() == [16, 16]
     single = regions_of(Source(tmp_path / "slide.png", mpp=0.5), 0.5, 256, 100)
     assert joined_regions([regions, *[single] * 5])[32:].tolist() == [2, 2, 2, 2, 3]
+
+
+def test_batching_across_parts_and_sharing_the_trunk_change_no_feature():
+    first = Extractor("imagenet", ResNet18Features())
+    second = Extractor("multi_level", copy.deepcopy(first.backbone))
+    second.backbone.resnet.layer3[0].conv1.weight.data *= -1
+    random = np.random.default_rng(0)
+    groups = [list(random.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)) for count in (2, 0, 1)]
+    found = embed([first, second], groups)
+    assert [[len(features) for features in part] for part in found] == [[2, 2], [0, 0], [1, 1]]
+    alone = torch.from_numpy(groups[2][0]).permute(2, 0, 1)[None] / 255
+    for extractor, features in zip((first, second), found[2], strict=True):
+        assert features == pytest.approx(extractor(alone).numpy(), rel=0.05, abs=0.05)
 
 
 def test_the_three_further_models_tune_their_extractors_and_classify(study, tmp_path):
