@@ -116,11 +116,14 @@ class BagEvaluator(Evaluator):
         data = f"{counted(len(labels), 'held-out bag')} of {counted(len(set(patients)), 'patient')}"
         grounds = (
             f"Against chance (0.5), on {data} from the training centre: "
-            f"the models' mean probability has an AUC of {auc:.3f} ({low:.2f}–{high:.2f})."
+            f"the models' mean probability has an AUC of {auc:.3f}"
         )
+        if min(len(set(patients[side])) for side in (labels, ~labels)) < _MIN_PATIENTS_PER_LABEL:
+            return Verdict(Outcome.UNSURE, f"{grounds}. With so few, any AUC may be chance; more patients would tell.")
+        grounds += f" ({low:.2f}–{high:.2f})."
         if auc <= 0.5:
             return Verdict(Outcome.NO_BETTER, grounds)
-        if low > 0.5 and min(len(set(patients[side])) for side in (labels, ~labels)) >= _MIN_PATIENTS_PER_LABEL:
+        if low > 0.5:
             return Verdict(Outcome.BETTER, grounds)
         return Verdict(Outcome.UNSURE, f"{grounds} That may be chance; more patients would tell.")
 

@@ -15,7 +15,7 @@ from stainseg_monai.metrics.colour import colour_scores
 from stainseg_monai.networks import ResidualUNet
 from stainseg_monai.networks.loading import load_network
 from stainseg_monai.stain.synthetic import synthetic_tissue
-from stainseg_monai.training import DensityPairing, Domain
+from stainseg_monai.training import DensityPairing, Domain, StyleEvaluator
 from stainseg_monai.training.discriminators import GradientGuided
 from stainseg_monai.training.handlers.colour_start import linear_transfer
 from stainseg_monai.training.launch import read_overlay, train_bundle, training_config
@@ -182,6 +182,13 @@ def test_it_learns_both_ways_from_unpaired_tiles(centres, tmp_path, capsys):
     for bundle, before, wanted in ((tmp_path / "run", source, target), (tmp_path / "run/reverse", target, source)):
         after = Analyzer(normalizer=bundle)(before, 0.4).normalized
         assert colour_scores(after, wanted)["rmse"] < 0.6 * colour_scores(before, wanted)["rmse"]
+
+
+@pytest.mark.parametrize(("count", "outcome"), [(5, "Too little evidence"), (15, "Better")])
+def test_a_gain_on_one_held_out_patch_is_too_little_evidence(count, outcome, tmp_path):
+    pairing = DensityPairing(*(striped(tmp_path, name, [1] * count, validation=0.2) for name in STAINS))
+    before, after = ({side: [value, value + 1, value] for side in STAINS} for value in (9, 3))
+    assert StyleEvaluator(torch.device("cpu"), pairing, {}).judge(before, after).outcome == outcome
 
 
 def test_a_resumed_run_ends_as_an_uninterrupted_one(centres, tmp_path):

@@ -11,6 +11,7 @@ from torch import nn
 
 from stainseg_monai.training.data.domains import DensityPairing
 from stainseg_monai.training.data.fingerprints import digest_of
+from stainseg_monai.training.data.splits import MIN_UNITS
 from stainseg_monai.training.trainer import Findings
 from stainseg_monai.training.validation.restaining_checks import grey_correlation, rejection
 from stainseg_monai.training.verdict import Change, Verdict, judge
@@ -21,6 +22,7 @@ _PIXELS, _BATCH_PIXELS, _SAMPLES, _DIRECTIONS, _GROUPS = 800_000, 70_000, 20_000
 _MIN_CROPS, _MAX_CROPS = 16, 200
 _FIRST_CROP = 2**40  # training never counts this far
 _DOUBT = "Those images were also learnt from; give three or more patches of each centre, so that some can be held out."
+_TOO_FEW = "So few patches cannot show that it holds elsewhere; give more tissue of each centre."
 
 
 def style_distance(first: torch.Tensor, second: torch.Tensor, samples: int = _SAMPLES) -> float:
@@ -67,9 +69,9 @@ class StyleEvaluator(Evaluator):
         held_out = [domain.held_out for domain in self.pairing.domains.values()]
         if not all(held_out):
             return judge(changes, "no restaining", "crops of the training images", _DOUBT)
-        return judge(
-            changes, "no restaining", "crops of {} source and {} target patches that were held out".format(*held_out)
-        )
+        source, target = held_out
+        data = f"crops of the held-out patches, {source} of the source and {target} of the target"
+        return judge(changes, "no restaining", data, _TOO_FEW if min(held_out) < MIN_UNITS else None)
 
     @cached_property
     def _crops(self) -> dict[str, torch.Tensor]:
