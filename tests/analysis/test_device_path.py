@@ -132,9 +132,9 @@ def test_replaced_steps_still_run(device, rgb):
     doubting, patched, strict = (analyzer.detector for analyzer in analyzers[2:])
     doubting.decoder = Doubting()
     patched.decode = doubting.decode
-    assert analyzers[-1](rgb[:128, :128], 0.25).count > 0
+    assert analyzers[-1](rgb[:, -160:], 0.25).count > 3
     strict.decoder = replace(strict.decoder, centre=1 - 1e-9)
-    assert [analyzer(rgb[:128, :128], 0.25).count for analyzer in analyzers] == [0] * 5
+    assert [analyzer(rgb[:, -160:], 0.25).count for analyzer in analyzers] == [0] * 5
 
 
 def a_whole_step(runtime, device, height, width):
