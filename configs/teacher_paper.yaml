@@ -3,6 +3,9 @@ architecture: {name: AttCycle, widths: [64, 128, 256]}
 crop_size: 256
 batch_sizes: {labelled: 8, source: 8, target: 16}
 loss_weights: {to_target: 2, to_source: 1, cycle: 15, nuclei: 20, restore: 0}
+cycle_every: 1
+painting_prob: 0
+palette_prob: 0
 discriminator: {width: 64, layers: 3}
 optimizer: $torch.optim.Adam(@generator_parameters, @learning_rate, (0.5, 0.999))
 learning_rate: 0.0002

@@ -109,5 +109,6 @@ class Plan:
         if model != "fast":
             settings["unlabelled_dir"] = self.unlabelled
         # What the user's section replaces whole, such as `optimizer`, keeps none of our arguments.
-        settings = {key: value for key, value in settings.items() if key.partition("::")[0] not in own}
+        replaced = {*own, "architecture"} if own.get("init") else set(own)  # a start of their own gives the sizes
+        settings = {key: value for key, value in settings.items() if key.partition("::")[0] not in replaced}
         return f"stainseg_{model}", settings | further | own
