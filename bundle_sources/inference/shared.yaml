@@ -9,7 +9,7 @@ weights: model.pt  # a file in models/
 {{ "device_name" if key == "device" else key }}: {{ option.default | flow }}  # {{ option.help }}
 {% endfor %}
 {% if architectures.values() | reject("equalto", architecture) | list %}
-architecture: {{ ("$" ~ architectures ~ "[@weights]") | flow }}
+architecture: $@bundle.architecture  # it depends on the weights
 {%- else %}
 architecture: {{ architecture | flow }}
 {%- endif %}

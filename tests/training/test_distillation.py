@@ -160,6 +160,14 @@ def test_pruning_keeps_the_function_of_a_network_whose_other_channels_are_dead()
     assert torch.allclose(pruned(image), narrow(image), rtol=1e-4, atol=1e-3)
 
 
+def test_a_share_of_the_centres_changes_the_foreground_alone():
+    network, image = FastNet([8, 8], "ab").eval().to(memory_format=torch.channels_last), torch.rand(1, 3, 16, 16)
+    wanted = network(image).detach()
+    wanted[:, FOREGROUND] += 0.5 * (wanted[:, CENTRE] + 2.5)
+    teaching.add_centres_to_foreground(network, 0.5)
+    assert torch.allclose(network(image), wanted, atol=1e-5)
+
+
 def test_points_confirm_type_and_correct_a_models_outlines():
     sure, possible, types = np.zeros((3, 40, 200), np.int32)
     for number, left in enumerate(range(0, 160, 32), start=1):

@@ -93,6 +93,7 @@ class Recipe:
 
     `init` names the weights that the fast network starts from, as `--model` does, and `init_share` of them is
     mixed back in at the end. `widths` are by default those of `init`, which is pruned to narrower ones.
+    `centre_share` of the centre's logit is added to the foreground's last of all.
     `thresholds` and `standardization` go into the trained bundle's metadata.
     """
 
@@ -103,6 +104,7 @@ class Recipe:
     widths: Sequence[int] | None = None
     init: str | None = None
     init_share: float = 0.0
+    centre_share: float = 0.0
     labeller: LabellerRecipe | None = None
     bank: BankRecipe | None = None
     teaching: TeachingRecipe | None = None

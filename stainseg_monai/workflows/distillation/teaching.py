@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from stainseg_monai.core.bundle import Bundle
-from stainseg_monai.nuclei.targets import CENTRE, OFFSET_X, OFFSET_Y
+from stainseg_monai.nuclei.targets import CENTRE, FOREGROUND, OFFSET_X, OFFSET_Y
 from stainseg_monai.training.losses import NucleiLoss
 from stainseg_monai.training.optimizers import Muon
 from stainseg_monai.workflows.distillation.augmentation import BatchAugmentation
@@ -20,6 +20,7 @@ from stainseg_monai.workflows.distillation.steps import fit, forward
 from stainseg_monai.workflows.distillation.supervision import FIRST_TYPE, MAPS_MPP, Supervision
 
 _CROPS_FOR_RANGES = 64
+_CENTRE_LOGIT_AT_RIM = -2.5
 
 
 def teach(network: nn.Module, bank: Bank, recipe: TeachingRecipe) -> int:
@@ -54,6 +55,19 @@ def mix_in(network: nn.Module, weights: Mapping[str, torch.Tensor], share: float
     for name, own in network.state_dict().items():
         if name in weights and own.is_floating_point():
             own.lerp_(weights[name].to(own.device), share)
+
+
+@torch.no_grad()
+def add_centres_to_foreground(network: nn.Module, share: float) -> None:
+    """Add that share of the centre's logit to the foreground's, in the last layer's weights, so at no cost.
+
+    A faint nucleus then passes the threshold in its middle, and the outline of a plain one stays tight.
+    """
+    head = network.get_submodule("decoders.nuclei.head.0")
+    assert isinstance(head, nn.Conv2d) and head.bias is not None
+    weight, bias = head.weight.unflatten(0, (FIRST_TYPE, -1)), head.bias.view(FIRST_TYPE, -1)
+    weight[FOREGROUND] += share * weight[CENTRE]
+    bias[FOREGROUND] += share * (bias[CENTRE] - _CENTRE_LOGIT_AT_RIM)
 
 
 def _optimizer(network: nn.Module, learning_rate: float) -> Muon:

@@ -30,7 +30,13 @@ from stainseg_monai.workflows.distillation.labelling import label_bank, train_la
 from stainseg_monai.workflows.distillation.pruning import take_channels
 from stainseg_monai.workflows.distillation.recipe import LabellerRecipe, Recipe
 from stainseg_monai.workflows.distillation.supervision import MAPS_MPP
-from stainseg_monai.workflows.distillation.teaching import crops_for_ranges, mix_in, teach, tune
+from stainseg_monai.workflows.distillation.teaching import (
+    add_centres_to_foreground,
+    crops_for_ranges,
+    mix_in,
+    teach,
+    tune,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +68,7 @@ def distil(recipe: Recipe, data: Path, output: Path, device_name: str = "auto") 
         steps = _train(network, recipe, corpus, output, guard)
     if start and recipe.init_share:
         mix_in(network, shared_weights(network, start), recipe.init_share)
+    add_centres_to_foreground(network, recipe.centre_share)
     exports = {"onnx": to_onnx(network), "int8.onnx": to_onnx(quantized(network, crops_for_ranges(corpus.samples)))}
 
     fast = Bundle.shipped("fast")
