@@ -47,4 +47,4 @@ def main(split: str, models: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:] or ["fast", "fast-research", "teacher", "student"])
+    main(sys.argv[1], sys.argv[2:] or ["fast", "fast-lean", "fast-research", "teacher", "student"])

@@ -1,7 +1,7 @@
 """stainseg beside its peers, on tiles and on whole slides, in one run: python benchmarks/speed.py
 
 Needs Linux and an idle machine. The first run also installs the peers and trains two models, for 20 minutes.
-With the argument `brief`, it only times `fast` against StarDist, on tiles and by the command.
+With the argument `brief`, it only times `fast` and `fast-lean` against StarDist, on tiles and by the command.
 """
 
 import json
@@ -23,6 +23,7 @@ from stainseg_monai.workflows.evaluation import score_model
 TILE_MM2 = MPP**2
 ANALYZERS = {
     "`fast`": {},
+    "`fast-lean`": {"model": "fast-lean"},
     "`fast`, precision `f32`": {"precision": "f32"},
     "`fast`, quality `high`": {"quality": "high"},
     "`teacher`": {"model": "teacher"},
@@ -33,7 +34,10 @@ ANALYZERS = {
 
 def tile_seconds(**options: str) -> float:
     tune_process()
-    analyzer, tiles = Analyzer(device="cpu", **options), [read_image(file) for file in TILES] * (1 if options else 4)
+    analyzer, tiles = (
+        Analyzer(device="cpu", **options),
+        [read_image(file) for file in TILES] * (4 if options in ({}, {"model": "fast-lean"}) else 1),
+    )
     analyzer(tiles[0], MPP)
     started = time.process_time()
     for tile in tiles:
@@ -52,11 +56,14 @@ def run_command(image: Path, *options: object, as_bundle: bool = False) -> tuple
 
 def time_commands(stardist_per_mm2: float, brief: bool = False) -> None:
     large, real = build_slide(SLIDE_SIDE), DATA / "formats" / "slides"
+    two_outputs = "--outputs", "geojson,table"
     runs = {
         "One 1000² tile": run_command(TILES[0], "--mpp", MPP),
         "40×, dense, larger": run_command(large),
-        "The same with `--outputs geojson,table`": run_command(large, "--outputs", "geojson,table"),
+        "The same with `--outputs geojson,table`": run_command(large, *two_outputs),
         "The same by the bundle's command": run_command(large, as_bundle=True),
+        "The same with `fast-lean`": run_command(large, "--model", "fast-lean"),
+        "The same with `fast-lean`, to those two outputs": run_command(large, "--model", "fast-lean", *two_outputs),
         "40×, dense, JPEG 2000": run_command(build_slide(SLIDE_SIDE // 2, compression="jpeg2000")),
         "CMU-1-Small-Region.svs": run_command(real / "CMU-1-Small-Region.svs"),
     }
@@ -80,7 +87,7 @@ def time_commands(stardist_per_mm2: float, brief: bool = False) -> None:
 
 def brief() -> None:
     stardist = on_one_thread(stardist_python(), "stardist_peer.py", *TILES)["StarDist"]
-    seconds = {"StarDist": stardist, "`fast`": tile_seconds()}
+    seconds = {"StarDist": stardist, "`fast`": tile_seconds(), "`fast-lean`": tile_seconds(model="fast-lean")}
     rows = [[name, f"{value / TILE_MM2:.3g}", f"{stardist / value:.3g}×"] for name, value in seconds.items()]
     print_table(["1000² tiles", "CPU-s per mm²", "Speed"], rows)
     time_commands(stardist / TILE_MM2, brief=True)
@@ -106,6 +113,7 @@ def main() -> None:
 
     ours = {
         "fast": (speeds["`fast`"], aji()),
+        "fast-lean": (speeds["`fast-lean`"], aji(model="fast-lean")),
         "fast-research": (speeds["`fast`"], aji(model="fast-research")),
         "fast-research, quality high": (speeds["`fast`, quality `high`"], aji(model="fast-research", quality="high")),
     }

@@ -8,6 +8,14 @@ stainseg_fast:
   model.pt:
     name: fast
     licence: CC BY 4.0
+    data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16
+    architecture: {name: FastNet, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
+    mpp: 0.5
+    standardization: hematoxylin_floor
+    thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
+  lean.pt:
+    name: fast-lean
+    licence: CC BY 4.0
     data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16, BreCaHAD, MIDOG
     architecture: {name: FastNet, widths: [16, 48, 80], types: [epithelial, immune, stromal]}
     mpp: 0.5

@@ -36,7 +36,7 @@ def evaluate(
 
     Args:
         labelled: a CSV manifest, or a folder with images/ and any of labels/, types/ and points/.
-        model: fast (the default), fast-research or a bundle's folder; several, with commas between, are compared.
+        model: a shipped model (by default fast) or a bundle's folder; several, with commas between, are compared.
         split: the manifest's rows to score; by default its test rows, or else its validation rows.
         classes: names for the labels' classes, as in 1=immune,2=epithelial, or a file of them.
         predictions: saved nuclei or the output of a run, to score against --labels or --labelled; or several.

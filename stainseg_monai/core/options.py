@@ -81,7 +81,7 @@ class Options:
     """
 
     model: Any = _option(
-        DEFAULT_MODEL, "fast, fast-research, teacher, student, or a bundle's folder.", is_recorded=False
+        DEFAULT_MODEL, "fast, fast-lean, fast-research, teacher, student, or a bundle's folder.", is_recorded=False
     )
     normalizer: Any = _option(
         None,

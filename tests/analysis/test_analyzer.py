@@ -17,7 +17,7 @@ from stainseg_monai.io.slides.opening import read_image
 from stainseg_monai.metrics.segmentation import segmentation_scores
 
 
-@pytest.mark.parametrize("model", ["fast", "fast-research", "teacher", "student"])
+@pytest.mark.parametrize("model", ["fast", "fast-lean", "fast-research", "teacher", "student"])
 def test_shipped_models_find_the_nuclei(model, tissue):
     result = Analyzer(model)(tissue[0], mpp=0.25)
     assert segmentation_scores(result.labels, tissue[1])["aji"] > 0.65

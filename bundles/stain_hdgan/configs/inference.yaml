@@ -3,7 +3,7 @@ bundle_root: .  # the folder above configs/
 dataset_dir: null  # an image, a slide, a folder of them or a CSV manifest
 output_dir: out
 weights: model.pt  # a file in models/
-model: 'shipped:fast'  # fast, fast-research, teacher, student, or a bundle's folder.
+model: 'shipped:fast'  # fast, fast-lean, fast-research, teacher, student, or a bundle's folder.
 device_name: auto  # auto, cpu, cuda, or a numbered CUDA device.
 tile_size: null  # the side of a tile in pixels; it affects speed and memory only.
 precision: auto  # auto for the fastest number format, or f32.

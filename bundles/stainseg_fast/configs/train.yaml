@@ -31,7 +31,7 @@ harsh_scanner_prob: 0.0
 num_workers: 0
 seed: 0
 device_name: auto
-architecture: {name: FastNet, widths: [16, 48, 80], types: [epithelial, immune, stromal]}
+architecture: {name: FastNet, widths: [32, 64, 96], types: [epithelial, immune, stromal]}
 seconds_spent: 0           # on start-up, before this config was read
 
 imports:
