@@ -34,7 +34,12 @@ def generated_files() -> Iterator[tuple[Path, bytes]]:
     for name, bundle in described["bundles"].items():
         metadata = _metadata({"name": name, **described["common"], **bundle["metadata"]}, weights.get(name, {}))
         architectures = {file: facts["architecture"] for file, facts in weights.get(name, {}).items()}
-        values = {"name": name, "architectures": architectures, "options": OPTIONS, **metadata["stainseg"]}
+        values = {
+            "name": name,
+            "architecture_by_weights": _by_weights(architectures),
+            "options": OPTIONS,
+            **metadata["stainseg"],
+        }
         configs = {
             config: templates.get_template(template).render(values) for config, template in bundle["configs"].items()
         }
@@ -43,6 +48,15 @@ def generated_files() -> Iterator[tuple[Path, bytes]]:
         files["LICENSE"] = _LICENCE_NOTE + (SOURCES.parent / "LICENSE").read_bytes()
         for path, content in files.items():
             yield SOURCES.parent / "bundles" / name / path, content
+
+
+def _by_weights(architectures: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The default weights' architecture, with a config expression for each argument in which other weights differ."""
+    merged = dict(architectures.get(DEFAULT_WEIGHTS, {}))
+    for key, default in merged.items():
+        if others := {file: own[key] for file, own in architectures.items() if own[key] != default}:
+            merged[key] = f"${others}.get(@weights, {default!r})"
+    return merged
 
 
 def _metadata(described: dict[str, Any], weights: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -8,12 +8,8 @@ weights: model.pt  # a file in models/
 {% for key, option in options.items() if key not in fixed %}
 {{ "device_name" if key == "device" else key }}: {{ option.default | flow }}  # {{ option.help }}
 {% endfor %}
-{% if architectures.values() | reject("equalto", architecture) | list %}
-architecture: $@bundle.architecture  # it depends on the weights
-{%- else %}
-architecture: {{ architecture | flow }}
-{%- endif %}
-{% endmacro %}
+architecture: {{ architecture_by_weights | flow }}
+{%- endmacro %}
 
 {% macro first_steps() %}
 imports:
