@@ -20,7 +20,7 @@ HEMATOXYLIN_FLOOR = "hematoxylin_floor"  # its name in metadata.json; other cons
 _NUCLEAR_HUE, _NUCLEAR_DENSITY = np.array([0.85, 1.0, 0.5]), 1.4
 _BLUENESS_SPAN = (0.5, 0.62)  # density in red over that in green: from faded to ordinary
 _DENSITY_SPAN = (0.5, 0.65)  # a paler image is more likely blood or stroma alone, in which no nuclei may be made
-_CONTRAST_SPAN, _UNFADED_SPAN = (3.7, 4.5), (0.55, 0.65)
+_CONTRAST_SPAN, _UNFADED_SPAN = (3.7, 4.5), (0.62, 0.7)
 _MAX_DARKENING, _GAIN_LIMITS = 1.8, (0.5, 3.0)
 
 
