@@ -143,5 +143,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--checkpoint", default="facebook/sam-vit-base", help="in the format of Transformers")
     parser.add_argument("--images", type=int, default=5, help="how many of the 14 test images")
-    parser.add_argument("--models", nargs="+", default=["fast", "fast-research", "teacher", "student"])
+    parser.add_argument("--models", nargs="+", default=["fast", "fast-lean", "fast-research", "teacher", "student"])
     main(**vars(parser.parse_args()))

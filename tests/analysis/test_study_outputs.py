@@ -18,6 +18,7 @@ from scipy.spatial.distance import cdist
 
 from stainseg_monai import Analyzer, StainsegError
 from stainseg_monai.analysis.outputs import analyse_file
+from stainseg_monai.core.bundle import Bundle
 from stainseg_monai.io.slides.opening import open_slide
 from stainseg_monai.nuclei.types import as_rgb, type_colours
 from stainseg_monai.stain.density import to_density
@@ -154,9 +155,14 @@ def test_geojson_and_asap_give_each_outline_its_class_and_colour(folder, table):
 
 
 @pytest.fixture(scope="module")
-def untyped_and_blank(folder, tissue):
+def untyped_and_blank(folder, tissue, bundle_of):
     """Two more results of the same cohort: one from a model without types, and one without nuclei."""
-    work, analyzer = folder.parents[1], Analyzer("shipped:teacher", "none", device="cpu")
+    from stainseg_monai.networks import FastNet
+    from stainseg_monai.networks.loading import read_weights
+
+    untyped = FastNet()
+    untyped.load_state_dict(read_weights(Bundle.shipped("fast").weights), strict=False)
+    work, analyzer = folder.parents[1], Analyzer(bundle_of(untyped, {"name": "FastNet"}), "none", device="cpu")
     Image.fromarray(tissue[0][:200, :200]).save(work / "untyped.png")
     Image.new("RGB", (40, 40), "white").save(work / "blank.png")
     return [analyse_file(analyzer, work / f"{name}.png", folder.parent, 0.25, OUTPUTS) for name in ("untyped", "blank")]
