@@ -47,7 +47,7 @@ bundles:
         0.1.0: First release.
         0.2.0: New weights. Inference takes a region, a quality, a precision and a scheduler.
         0.3.0: New weights. Format 2, in which the standard keys run on each tile.
-        0.4.0: Adds lean.pt, the weights of a narrower network.
+        0.4.0: Adds fast_lean.pt, the weights of a narrower network.
 
   stainseg_teacher:
     configs: &generator_configs

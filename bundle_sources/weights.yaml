@@ -13,7 +13,7 @@ stainseg_fast:
     mpp: 0.5
     standardization: hematoxylin_floor
     thresholds: {foreground: 0.4, centre: 0.2, seed_radius_px: 3, reach_px: 6.0, min_area_um2: 4.0}
-  lean.pt:
+  fast_lean.pt:  # MONAI Label's stock app loads the file with the shortest name, which must be model.pt
     name: fast-lean
     licence: CC BY 4.0
     data: NuInsSeg, TNBC, DSB 2018, BRCA-M2C, CAMELYON16, BreCaHAD, MIDOG

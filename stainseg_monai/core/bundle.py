@@ -19,7 +19,7 @@ COLOURS = ["red", "green", "blue"]
 DEFAULT_WEIGHTS = "model.pt"
 SHIPPED = {
     "fast": ("stainseg_fast", DEFAULT_WEIGHTS),
-    "fast-lean": ("stainseg_fast", "lean.pt"),
+    "fast-lean": ("stainseg_fast", "fast_lean.pt"),
     "fast-research": ("stainseg_fast", "research.pt"),
     "teacher": ("stainseg_teacher", DEFAULT_WEIGHTS),
     "student": ("stainseg_student", DEFAULT_WEIGHTS),

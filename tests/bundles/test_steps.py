@@ -61,7 +61,7 @@ def test_a_run_needs_each_standard_key(analyse, name, key):
         analyse(name, **{key: "$1/0"})
 
 
-@pytest.mark.parametrize(("file", "weights"), [("inference.yaml", "model.pt"), ("inference.json", "lean.pt")])
+@pytest.mark.parametrize(("file", "weights"), [("inference.yaml", "model.pt"), ("inference.json", "fast_lean.pt")])
 def test_the_defaults_write_what_the_command_line_does(analyse, tile, tmp_path, file, weights):
     assert len(analyse(file=file, weights=weights)) > 20
     model = FAST.settings["weights"][weights]["name"]

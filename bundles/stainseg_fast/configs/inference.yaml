@@ -15,7 +15,7 @@ default_mpp: null  # µm per pixel, only for files that record none.
 outputs: null  # any of normalized,geojson,table,regions,report (the default) and parquet,anndata,asap,labels,nifti,cube,tissue,dicom.
 region: null  # a QuPath, ASAP or ImageScope annotation, or a mask; only the nuclei within it count.
 scheduler: null  # the address of a Dask scheduler, whose workers then share the inputs.
-architecture: {name: FastNet, widths: '${''lean.pt'': [16, 48, 80]}.get(@weights, [32, 64, 96])', types: [epithelial, immune, stromal]}
+architecture: {name: FastNet, widths: '${''fast_lean.pt'': [16, 48, 80]}.get(@weights, [32, 64, 96])', types: [epithelial, immune, stromal]}
 thresholds: {}  # any of the decoder's, in place of those in metadata.json
 
 imports:
