@@ -19,7 +19,7 @@ _MODEL_TILE, _MAX_MODEL_TILE = 1024, 4096
 _MIN_TALL_TILES = 3  # a smaller image keeps square tiles, so that several workers can share it
 # What a worker needs at most: for its libraries and networks, and for each pixel of its tile on either grid.
 _WORKER_BYTES, _BYTES_PER_PIXEL = 200 * 2**20, 16
-_BYTES_PER_MODEL_PIXEL, _LEAN_BYTES_PER_MODEL_PIXEL = 480, 240
+_BYTES_PER_MODEL_PIXEL, _INTEGER_BYTES_PER_MODEL_PIXEL = 480, 240
 _USUAL_TILE_BYTES = 730 * 2**20
 _MEMORY_SHARE = 0.8
 
@@ -80,15 +80,15 @@ def default_workers() -> int:
     return usable_cores()
 
 
-def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid, is_lean: bool = False) -> int:
+def affordable_workers(wanted: int, tiles: Sequence[Tile], grid: ModelGrid, is_one_integer_pass: bool = False) -> int:
     """No more workers than there are tiles, or than the available memory holds while each works on one of these.
 
-    `is_lean` says that a tile takes just one pass of a network in integers, which needs half the memory of others.
+    A tile that takes just one pass of a network in integers needs half the memory of others.
     """
     if (wanted := min(wanted, len(tiles))) <= 1:
         return 1
     window = max((tile.window for tile in tiles), key=lambda window: window.area)
-    per_cell = CELL**2 * (_LEAN_BYTES_PER_MODEL_PIXEL if is_lean else _BYTES_PER_MODEL_PIXEL)
+    per_cell = CELL**2 * (_INTEGER_BYTES_PER_MODEL_PIXEL if is_one_integer_pass else _BYTES_PER_MODEL_PIXEL)
     return workers_that_fit(wanted, window.area * _BYTES_PER_PIXEL + grid.cells(window).area * per_cell)
 
 
